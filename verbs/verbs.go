@@ -20,6 +20,7 @@ type Options struct {
 	// Device is a network interface or, on libibverbs, an RDMA device with an optional port ("mlx5_0:1").
 	Device string
 	// GID chooses among the port's addresses. The zero value takes the first IPv4 address, else IPv6.
+	// On RoCE a link-local address is taken only by name: every link has one long before it is configured.
 	GID netip.Addr
 	// PKey is the partition of every QP. Zero takes the port's default.
 	PKey PKey
@@ -52,6 +53,7 @@ type Port struct {
 	LID        uint16 // InfiniBand only
 	PKey       PKey   // as it stands in the port's table
 	MTU        int    // the largest payload of a datagram
+	IBMTU      int    // where MTU is not one of InfiniBand's five, the one that an adapter would have here
 	Ifindex    int    // RoCE only: the network interface that has the GID
 }
 

@@ -1,0 +1,53 @@
+package soft
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goipoib/goipoib/verbs"
+)
+
+// addressHandle holds what sendmsg needs, ready made.
+type addressHandle struct {
+	device   *device
+	gid      verbs.GID
+	address  rawAddress
+	controls [2]control
+}
+
+func (d *device) CreateAH(route verbs.Route) (verbs.AH, error) {
+	if route.GID.Addr().Is4() != d.ipv4 {
+		return nil, fmt.Errorf("%v cannot reach %v: hosts must agree on IPv4 or IPv6 for the underlay; see --gid",
+			d.gid.Addr(), route.GID.Addr())
+	}
+	return &addressHandle{
+		device:  d,
+		gid:     route.GID,
+		address: d.rawAddress(route.GID),
+		controls: [2]control{
+			newControl(d.ip(unix.IP_TOS, unix.IPV6_TCLASS, int(route.TrafficClass))),
+			newControl(d.ip(unix.IP_TTL, unix.IPV6_HOPLIMIT, max(1, int(route.HopLimit)))),
+		},
+	}, nil
+}
+
+// MTU asks the kernel, which knows the route's MTU and what routers have reported. Where there is no
+// route, sends fail for that reason, and the port's MTU serves.
+func (h *addressHandle) MTU() int {
+	d := h.device
+	fd, err := d.socket(d.onDevice())
+	if err != nil {
+		return d.port.MTU
+	}
+	defer unix.Close(fd)
+	query := d.ip(unix.IP_MTU, unix.IPV6_MTU, 0)
+	if unix.Bind(fd, d.sockaddr(d.gid, 0)) == nil && unix.Connect(fd, d.sockaddr(h.gid, rocePort)) == nil {
+		if mtu, err := unix.GetsockoptInt(fd, query.level, query.name); err == nil {
+			return min(d.port.MTU, payloadFor(mtu, d.ipv4))
+		}
+	}
+	return d.port.MTU
+}
+
+func (h *addressHandle) Close() error { return nil }

@@ -1,0 +1,185 @@
+package soft
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/goipoib/goipoib/drop"
+	"github.com/goipoib/goipoib/internal/bell"
+	"github.com/goipoib/goipoib/internal/ipgroup"
+	"github.com/goipoib/goipoib/verbs"
+)
+
+const (
+	firstQPN        = 0x11
+	dispatchBuffer  = 4 << 20
+	maxSteeredQueue = 2000 // a classic BPF program has at most 4096 instructions
+)
+
+// endpoint is UDP port 4791 at one address. Each receiving QP has a socket on it, which a BPF program
+// picks by destination QPN. A dispatcher takes what is for no one QP: groups, copies and strays.
+type endpoint struct {
+	station
+	strays, groupSocket listener
+	stop                bell.Bell
+	dispatcher          sync.WaitGroup
+
+	mu       sync.RWMutex
+	devices  []*device
+	qps      map[verbs.QPN]*qp
+	lastQPN  verbs.QPN
+	steered  []*qp // in the kernel's order, in which strays comes first
+	attached map[verbs.GID][]*qp
+	members  []*qp // those attached to any group
+	joins    *ipgroup.Set
+	failure  error
+}
+
+// listener is a receiving socket, with the kernel's drops that have been counted so far.
+type listener struct {
+	fd      int
+	counted uint32
+}
+
+func (l *listener) countDrops(into *drop.Counters) {
+	if drops, ok := kernelDrops(l.fd); ok {
+		into.Add(drop.RxSocketFull, int(drops-l.counted))
+		l.counted = drops
+	}
+}
+
+var endpoints = struct {
+	sync.Mutex
+	open map[station]*endpoint
+}{open: map[station]*endpoint{}}
+
+// share returns the process's endpoint at a station, and opens it for its first user.
+func share(s station, user *device) (*endpoint, error) {
+	endpoints.Lock()
+	defer endpoints.Unlock()
+	if e := endpoints.open[s]; e != nil {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.devices = append(e.devices, user)
+		return e, nil
+	}
+	e := &endpoint{
+		station: s, strays: listener{fd: -1}, groupSocket: listener{fd: -1}, stop: -1,
+		devices: []*device{user}, qps: map[verbs.QPN]*qp{}, lastQPN: firstQPN - 1,
+		attached: map[verbs.GID][]*qp{}, joins: ipgroup.New(s.ifindex),
+	}
+	if err := e.open(); err != nil {
+		e.close()
+		return nil, err
+	}
+	endpoints.open[s] = e
+	return e, nil
+}
+
+func (e *endpoint) open() (err error) {
+	if err = e.checkVacant(); err != nil {
+		return err
+	}
+	if e.strays.fd, err = e.listen(e.gid, dispatchBuffer); err != nil {
+		return err
+	}
+	anywhere := netip.IPv6Unspecified()
+	if e.ipv4 {
+		anywhere = netip.IPv4Unspecified()
+	}
+	e.groupSocket.fd, err = e.listen(verbs.GIDOf(anywhere), dispatchBuffer, e.onDevice(),
+		option{unix.SOL_SOCKET, unix.SO_REUSEADDR, 1}, e.ip(unix.IP_PKTINFO, unix.IPV6_RECVPKTINFO, 1))
+	if err != nil {
+		return err
+	}
+	if e.stop, err = bell.New(); err != nil {
+		return err
+	}
+	return e.startDispatcher()
+}
+
+func (e *endpoint) unshare(user *device) {
+	endpoints.Lock()
+	defer endpoints.Unlock()
+	if len(e.devices) == 1 {
+		delete(endpoints.open, e.station)
+		e.stop.Ring()
+		e.dispatcher.Wait()
+		e.close()
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.devices = without(e.devices, user)
+}
+
+func (e *endpoint) close() {
+	e.joins.Close()
+	e.stop.Close()
+	unix.Close(e.groupSocket.fd)
+	unix.Close(e.strays.fd)
+}
+
+func without[T comparable](list []T, item T) []T {
+	return slices.DeleteFunc(list, func(x T) bool { return x == item })
+}
+
+// drops is where what concerns no QP is counted: with the oldest user, so that it is counted once.
+// The caller holds e.mu.
+func (e *endpoint) drops() *drop.Counters { return e.devices[0].opts.Drops }
+
+// audit counts the kernel's drops, and returns the dispatcher's failure.
+func (e *endpoint) audit() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.strays.countDrops(e.drops())
+	e.groupSocket.countDrops(e.drops())
+	for _, q := range e.steered {
+		q.recv.countDrops(q.drops)
+	}
+	return e.failure
+}
+
+// number gives a QP the next free number.
+func (e *endpoint) number(q *qp) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for {
+		if e.lastQPN++; !e.lastQPN.IsUnicast() {
+			e.lastQPN = firstQPN
+		}
+		if e.qps[e.lastQPN] == nil {
+			q.qpn, e.qps[e.lastQPN] = e.lastQPN, q
+			return
+		}
+	}
+}
+
+// steer tells the kernel which socket has each QP. The caller holds e.mu.
+func (e *endpoint) steer() error {
+	program := []bpf.Instruction{
+		bpf.LoadAbsolute{Off: congestionOffset, Size: 4},
+		bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: qpnMask},
+	}
+	for i, q := range e.steered[:min(len(e.steered), maxSteeredQueue)] {
+		program = append(program, bpf.JumpIf{Cond: bpf.JumpEqual, Val: uint32(q.qpn), SkipFalse: 1}, bpf.RetConstant{Val: uint32(i + 1)})
+	}
+	raw, err := bpf.Assemble(append(program, bpf.RetConstant{Val: 0}))
+	if err != nil {
+		return err
+	}
+	filter := make([]unix.SockFilter, len(raw))
+	for i, r := range raw {
+		filter[i] = unix.SockFilter{Code: r.Op, Jt: r.Jt, Jf: r.Jf, K: r.K}
+	}
+	fprog := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	if err := unix.SetsockoptSockFprog(e.strays.fd, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, fprog); err != nil {
+		return fmt.Errorf("steer datagrams to %d QPs: %w", len(e.steered), err)
+	}
+	return nil
+}

@@ -1,0 +1,103 @@
+package soft
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goipoib/goipoib/verbs"
+)
+
+// The ICRC is CRC-32 over eight one-bytes, the IP and UDP headers and the datagram, with every field
+// that may change on the way set to ones.
+const (
+	icrcLead     = 8
+	ipv4IDOffset = 4
+)
+
+// envelope is the part of the ICRC's input that the kernel adds, and a UDP socket never shows.
+type envelope struct {
+	ipv4  bool
+	bytes [icrcLead + ipv6Len + udpLen]byte
+}
+
+func (e *envelope) address(source, dest *verbs.GID, sourcePort uint16, ipv4 bool) {
+	const ones = 0xFFFFFFFF
+	e.ipv4 = ipv4
+	be.PutUint64(e.bytes[:], ones<<32|ones)
+	ip := e.bytes[icrcLead:]
+	udp := ip[ipv6Len:]
+	if ipv4 {
+		be.PutUint64(ip, 0x45FF_0000_0000_4000) // version, TOS, length, id, DF
+		be.PutUint32(ip[8:], 0xFF00FFFF|unix.IPPROTO_UDP<<16)
+		copy(ip[12:16], source[12:])
+		copy(ip[16:20], dest[12:])
+		udp = ip[ipv4Len:]
+	} else {
+		be.PutUint64(ip, 0x6FFFFFFF_0000_00FF|unix.IPPROTO_UDP<<8)
+		copy(ip[8:24], source[:])
+		copy(ip[24:40], dest[:])
+	}
+	be.PutUint64(udp, uint64(sourcePort)<<48|rocePort<<32|0xFFFF)
+}
+
+// sum starts the ICRC of a datagram of the given size. Only IPv4 has an id.
+func (e *envelope) sum(size int, id uint16) uint32 {
+	ip := e.bytes[icrcLead:]
+	length := uint16(udpLen + size)
+	if !e.ipv4 {
+		be.PutUint16(ip[4:], length)
+		be.PutUint16(ip[ipv6Len+4:], length)
+		return crc32.ChecksumIEEE(e.bytes[:])
+	}
+	be.PutUint16(ip[2:], ipv4Len+length)
+	be.PutUint16(ip[ipv4IDOffset:], id)
+	be.PutUint16(ip[ipv4Len+4:], length)
+	return crc32.ChecksumIEEE(e.bytes[:icrcLead+ipv4Len+udpLen])
+}
+
+func extend(crc uint32, b []byte) uint32 { return crc32.Update(crc, crc32.IEEETable, b) }
+
+// verify checks the ICRC that ends a datagram, whose size is a multiple of 4 up to maxDatagram.
+//
+// The IPv4 id is covered but unknown. likelyID is right for most of what goipoib sends. Otherwise the
+// datagram is accepted if some id explains the difference, which leaves 16 bits of checking.
+func (e *envelope) verify(datagram []byte, likelyID uint16) bool {
+	end := len(datagram) - icrcLen
+	datagram[congestionOffset] = 0xFF
+	difference := extend(e.sum(len(datagram), likelyID), datagram[:end]) ^ binary.LittleEndian.Uint32(datagram[end:])
+	if difference == 0 || !e.ipv4 {
+		return difference == 0
+	}
+	// A CRC is linear: run the difference back to the id, where it must fit in those two bytes.
+	words := (ipv4Len - ipv4IDOffset + udpLen + end) / 4
+	return multiply(difference, rewinds()[words])>>16 == 0
+}
+
+// Polynomials here are reflected, as in CRC-32: the top bit is the coefficient of x⁰.
+const polynomialOne = 1 << 31
+
+// rewinds holds, at n, the factor that undoes a CRC's passage over n zero words: x to the -32n.
+var rewinds = sync.OnceValue(func() []uint32 {
+	table := make([]uint32, (ipv4Len+udpLen+maxDatagram)/4)
+	factor := uint32(polynomialOne)
+	for n := range table {
+		table[n] = factor
+		for range 32 {
+			carry := factor >> 31
+			factor = (factor^-carry&crc32.IEEE)<<1 | carry
+		}
+	}
+	return table
+})
+
+// multiply returns a·b modulo the CRC's polynomial.
+func multiply(a, b uint32) (product uint32) {
+	for ; a != 0; a <<= 1 {
+		product ^= -(a >> 31) & b
+		b = b>>1 ^ -(b&1)&crc32.IEEE
+	}
+	return product
+}

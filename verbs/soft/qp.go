@@ -1,0 +1,130 @@
+package soft
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/goipoib/goipoib/drop"
+	"github.com/goipoib/goipoib/verbs"
+)
+
+type qp struct {
+	device *device
+	cfg    verbs.QPConfig
+	qpn    verbs.QPN
+
+	// Once the QP has its number, these change only under the endpoint's lock.
+	qkey   uint32
+	drops  *drop.Counters
+	send   *sendQueue
+	recv   *recvQueue
+	groups map[verbs.GID]bool // nil until it is started
+}
+
+func (q *qp) Number() verbs.QPN          { return q.qpn }
+func (q *qp) SendQueue() verbs.SendQueue { return q.send }
+func (q *qp) RecvQueue() verbs.RecvQueue { return q.recv }
+
+func (q *qp) Start(a verbs.Activation) (err error) {
+	e := q.device.endpoint
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if q.groups != nil {
+		return fmt.Errorf("QP %v is already started", q.qpn)
+	}
+	q.qkey, q.drops, q.groups = a.QKey, a.Drops, map[verbs.GID]bool{}
+	if q.drops == nil {
+		q.drops = q.device.opts.Drops
+	}
+	if q.cfg.SendDepth > 0 {
+		q.send = newSendQueue(q, a.SourceQPN)
+	}
+	if q.cfg.RecvDepth == 0 {
+		return nil
+	}
+	if q.recv, err = newRecvQueue(q); err != nil {
+		return err
+	}
+	e.steered = append(e.steered, q)
+	return e.steer()
+}
+
+func (q *qp) admits(h *header) bool { return h.qkey == q.qkey && q.device.port.PKey.Admits(h.pkey) }
+
+// refuse counts a datagram that the QP does not admit.
+func (q *qp) refuse(h *header) {
+	if q.device.port.PKey.Admits(h.pkey) {
+		q.drops.Add(drop.RxBadQKey, 1)
+	} else {
+		q.drops.Add(drop.RxBadPKey, 1)
+	}
+}
+
+func (q *qp) Attach(group verbs.GID, _ uint16) error {
+	e := q.device.endpoint
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch {
+	case q.recv == nil:
+		return fmt.Errorf("attach QP %v to %v: it is not receiving", q.qpn, group)
+	case !group.IsMulticast() || group.Addr().Is4() != e.ipv4:
+		return fmt.Errorf("attach QP %v to %v: not a group that %v can join", q.qpn, group, e.gid.Addr())
+	case q.groups[group]:
+		return nil
+	}
+	if err := e.joins.Join(group.Addr()); err != nil {
+		return err
+	}
+	q.groups[group] = true
+	e.attached[group] = append(e.attached[group], q)
+	if len(q.groups) == 1 {
+		e.members = append(e.members, q)
+	}
+	return nil
+}
+
+func (q *qp) Detach(group verbs.GID, _ uint16) error {
+	q.device.mu.Lock()
+	defer q.device.mu.Unlock()
+	return q.detach(group)
+}
+
+func (q *qp) detach(group verbs.GID) error {
+	e := q.device.endpoint
+	if !q.groups[group] {
+		return fmt.Errorf("detach QP %v from %v: it is not attached", q.qpn, group)
+	}
+	if delete(q.groups, group); len(q.groups) == 0 {
+		e.members = without(e.members, q)
+	}
+	if e.attached[group] = without(e.attached[group], q); len(e.attached[group]) == 0 {
+		delete(e.attached, group)
+	}
+	return e.joins.Leave(group.Addr())
+}
+
+func (q *qp) Close() (err error) {
+	if q.recv != nil {
+		q.recv.discard()
+	}
+	e := q.device.endpoint
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.qps, q.qpn)
+	for group := range q.groups {
+		err = errors.Join(err, q.detach(group))
+	}
+	if q.send != nil {
+		q.send.close()
+	}
+	if q.recv != nil {
+		// The kernel moves its last socket into the place of one that closes.
+		last := len(e.steered) - 1
+		e.steered[slices.Index(e.steered, q)] = e.steered[last]
+		e.steered = slices.Delete(e.steered, last, last+1)
+		err = errors.Join(err, q.recv.close(), e.steer())
+	}
+	q.send, q.recv = nil, nil
+	return err
+}

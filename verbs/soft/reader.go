@@ -1,0 +1,139 @@
+package soft
+
+import (
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goipoib/goipoib/drop"
+	"github.com/goipoib/goipoib/verbs"
+)
+
+const (
+	readBatch = 32
+	// readBudget is about how many bytes one read takes, so that they are still in cache when the
+	// kernel copies them out again.
+	readBudget = 128 << 10
+)
+
+// arrival is a sound datagram, not yet matched with a QP.
+type arrival struct {
+	header
+	from, to verbs.GID
+	payload  []byte
+}
+
+func (a *arrival) datagram() verbs.Datagram {
+	return verbs.Datagram{Data: a.payload, Source: a.from, SourceQPN: a.source}
+}
+
+// reader reads batches from sockets, splits what GRO has merged, and checks each datagram.
+type reader struct {
+	station *station
+	accept  func(*arrival) // the payload is valid until the next read
+	reject  func(drop.Reason)
+
+	buffers  memory
+	size     int
+	batch    int
+	messages [readBatch]message
+	slots    [readBatch]struct {
+		iov      unix.Iovec
+		from     rawAddress
+		controls [8]uint64
+	}
+	envelope envelope
+	arrival  arrival
+}
+
+func newReader(s *station, size int) (*reader, error) {
+	buffers, err := allocate(readBatch * size)
+	if err != nil {
+		return nil, err
+	}
+	r := &reader{station: s, buffers: buffers, size: size, batch: readBatch}
+	for i := range r.slots {
+		slot, m := &r.slots[i], &r.messages[i]
+		slot.iov.Base = &buffers[i*size]
+		slot.iov.SetLen(size)
+		m.Name, m.Iov, m.Control = &slot.from[0], &slot.iov, (*byte)(unsafe.Pointer(&slot.controls))
+		m.SetIovlen(1)
+		r.rearm(i)
+	}
+	return r, nil
+}
+
+func (r *reader) rearm(i int) {
+	r.messages[i].Namelen = uint32(len(r.slots[i].from))
+	r.messages[i].SetControllen(int(unsafe.Sizeof(r.slots[i].controls)))
+}
+
+// read handles one batch, and reports whether the socket may have more.
+func (r *reader) read(fd int) (more bool, err error) {
+	n, errno := transfer(unix.SYS_RECVMMSG, fd, r.messages[:r.batch])
+	if errno == unix.EAGAIN {
+		return false, nil
+	}
+	if errno != 0 {
+		return false, fmt.Errorf("receive on UDP port %d: %w", rocePort, errno)
+	}
+	more = n == r.batch
+	largest := 1
+	for i := range n {
+		m := &r.messages[i]
+		segment := r.describe(i, int(m.length))
+		r.split(r.buffers[i*r.size:][:m.length], segment)
+		r.rearm(i)
+		largest = max(largest, int(m.length))
+	}
+	r.batch = min(readBatch, readBudget/largest)
+	return more, nil
+}
+
+// describe takes the addresses of message i, and returns the size of the datagrams in it.
+func (r *reader) describe(i, length int) (segment int) {
+	a, m, slot := &r.arrival, &r.messages[i], &r.slots[i]
+	a.from, a.to, segment = slot.from.gid(r.station.ipv4), r.station.gid, length
+	for rest := unsafe.Slice(m.Control, m.Controllen); len(rest) > 0; {
+		h, data, next, err := unix.ParseOneSocketControlMessage(rest)
+		switch {
+		case err != nil:
+		case h.Level == unix.IPPROTO_UDP && h.Type == unix.UDP_GRO:
+			segment = int(native.Uint32(data))
+		case h.Level == unix.IPPROTO_IP && h.Type == unix.IP_PKTINFO:
+			a.to = mapped(data[unsafe.Offsetof(unix.Inet4Pktinfo{}.Addr):])
+		case h.Level == unix.IPPROTO_IPV6 && h.Type == unix.IPV6_PKTINFO:
+			a.to = verbs.GID(data)
+		}
+		rest = next
+	}
+	r.envelope.address(&a.from, &a.to, slot.from.port(), r.station.ipv4)
+	return segment
+}
+
+func (r *reader) split(b []byte, segment int) {
+	for id := uint16(0); ; id++ {
+		n := min(segment, len(b))
+		r.check(b[:n], id)
+		if b = b[n:]; len(b) == 0 {
+			return
+		}
+	}
+}
+
+func (r *reader) check(datagram []byte, likelyID uint16) {
+	a := &r.arrival
+	var ok bool
+	a.payload, ok = a.parse(datagram)
+	switch {
+	case len(datagram) > maxDatagram || len(a.payload) > maxPayload:
+		r.reject(drop.RxTooBig)
+	case !ok:
+		r.reject(drop.RxMalformed)
+	case !r.envelope.verify(datagram, likelyID):
+		r.reject(drop.RxBadICRC)
+	default:
+		r.accept(a)
+	}
+}
