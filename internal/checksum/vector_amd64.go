@@ -1,0 +1,10 @@
+package checksum
+
+import "golang.org/x/sys/cpu"
+
+var hasVector = cpu.X86.HasAVX2
+
+// sumVector returns the sum of b's little-endian 32-bit words.
+//
+//go:noescape
+func sumVector(b []byte) uint64
