@@ -1,0 +1,126 @@
+package sa
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/goipoib/goipoib/verbs"
+)
+
+// recheckAfter spares the SA: only the broadcast group is asked about at every Check.
+const recheckAfter = 5 * time.Second
+
+// Check asks whether the memberships still stand, for an SM that restarts forgets them without a word.
+// It joins lost groups again where that changes nothing for the caller. After any error but ErrSilent
+// or the context's, what the member was told is out of date, paths included: close it and start anew.
+func (m *Member) Check(ctx context.Context) error {
+	c := m.client
+	if err := m.checkPort(ctx); err != nil {
+		return err
+	}
+	broadcast := role{mgid: Broadcast(m.pkey)}
+	if err := m.confirm(ctx, broadcast); err != nil {
+		return err
+	}
+	var due []role
+	c.roster.locked(func() {
+		for r, held := range m.held {
+			if r != broadcast && time.Since(held.confirmed) >= recheckAfter {
+				due = append(due, r)
+			}
+		}
+	})
+	if err := forEach(ctx, due, m.confirm); err != nil {
+		return err
+	}
+	return c.leaveAllSurplus(ctx)
+}
+
+func (m *Member) checkPort(ctx context.Context) error {
+	now, err := m.client.portIn(ctx, m.pkey)
+	was, name := m.port, m.client.name
+	switch {
+	case err != nil:
+		return err
+	case now.LID != was.LID:
+		return notReadyf("the LID of %s changed from %d to %d", name, was.LID, now.LID)
+	case now.GID != was.GID:
+		return notReadyf("the GID of %s changed from %v to %v", name, was.GID, now.GID)
+	case now.indexOf(m.pkey) != was.indexOf(m.pkey):
+		return notReadyf("partition %v moved in the P_Key table of %s", m.pkey, name)
+	}
+	return nil
+}
+
+// confirm makes sure of one membership, if it is still held.
+func (m *Member) confirm(ctx context.Context, r role) error {
+	c := m.client
+	isBroadcast := r == role{mgid: Broadcast(m.pkey)}
+	return c.roster.inTurn(ctx, r.mgid, func(s *seat) error {
+		held, ok := m.holds(r)
+		if !ok {
+			return nil
+		}
+		var now Group
+		var err error
+		if isBroadcast {
+			now, err = m.confirmBroadcast(ctx, s, held.Group)
+		} else {
+			now, err = m.confirmOrRejoin(ctx, s, held.Group, r.sendOnly)
+		}
+		switch {
+		case isRefusal(err) && r.sendOnly: // nobody listens any more
+		case err != nil:
+			return inWords(err, "keep the port in group "+r.mgid.String())
+		case !now.sameAs(held.Group):
+			return notReadyf("the subnet manager has changed group %v", r.mgid)
+		}
+		c.roster.locked(func() {
+			if _, ok := m.held[r]; ok {
+				m.held[r] = membership{held.Group, time.Now()}
+			}
+		})
+		return nil
+	})
+}
+
+// confirmBroadcast takes the loss of the broadcast group as a sign of a new SM, whose paths may differ.
+// It marks every holder, since the first to join again would hide the loss from the rest.
+func (m *Member) confirmBroadcast(ctx context.Context, s *seat, held Group) (Group, error) {
+	c := m.client
+	now, err := c.askGroup(ctx, methodGet, byMGID|byPortGID, held)
+	lost := errors.Is(err, statusNoRecords)
+	c.roster.locked(func() {
+		if lost {
+			s.joined = 0
+			for h := range s.holders {
+				h.member.forgotten = true
+			}
+		}
+		lost = m.forgotten
+	})
+	switch {
+	case lost:
+		return Group{}, notReadyf("the subnet manager no longer has %s in the broadcast group; it may have restarted", c.name)
+	case isRefusal(err): // an SA that will not say has not said no
+		return held, nil
+	}
+	return now, err
+}
+
+// confirmOrRejoin asks for the exact join state: the SA hides it, but will match it. That notices when
+// another user of the port has left as a listener and remains as a sender.
+func (m *Member) confirmOrRejoin(ctx context.Context, s *seat, held Group, sendOnly bool) (Group, error) {
+	c := m.client
+	now, err := c.askGroup(ctx, methodGet, byMGID|byPortGID|byState, Group{Route: verbs.Route{GID: held.GID}, State: s.total})
+	if !isRefusal(err) {
+		return now, err
+	}
+	c.roster.locked(func() { held.State = s.holders[holder{m, sendOnly}] })
+	if held.State == 0 { // it was left meanwhile
+		return held, nil
+	}
+	held.PKey = m.pkey
+	return c.join(ctx, s, held, byParameters)
+}

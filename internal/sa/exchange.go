@@ -1,0 +1,172 @@
+package sa
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/goipoib/goipoib/internal/umad"
+)
+
+// readSlice bounds how long a request that is reading for all the others ignores its own context.
+const readSlice = 20 * time.Millisecond
+
+var (
+	errTimedOut = errors.New("timed out")
+	errReturned = errors.New("returned unanswered")
+)
+
+// transport is a *umad.Port.
+type transport interface {
+	Send(*umad.Request) error
+	Receive(wait time.Duration) (*umad.Message, error)
+	Close()
+}
+
+// Ignored counts the datagrams that answered no request.
+type Ignored struct {
+	Short       uint64
+	Unsolicited uint64
+	Duplicate   uint64 // or late: its request had already ended
+}
+
+// exchange matches replies to requests. It has no goroutine: those who wait take turns to read.
+type exchange struct {
+	transport transport
+	reading   lock
+
+	mu      sync.Mutex
+	lastID  uint32
+	pending map[uint32]*transaction
+	ignored Ignored
+	broken  error
+}
+
+type transaction struct {
+	query *query
+	done  chan struct{} // closed once reply or err is set
+	reply reply
+	err   error
+}
+
+func newExchange(t transport) *exchange {
+	return &exchange{transport: t, reading: newLock(), pending: map[uint32]*transaction{}}
+}
+
+// roundTrip sends q once, addressed as in request. Each call takes a new transaction ID, because the
+// kernel refuses one that it is still waiting for.
+func (e *exchange) roundTrip(ctx context.Context, q *query, request umad.Request) (reply, error) {
+	t := &transaction{query: q, done: make(chan struct{})}
+	e.mu.Lock()
+	e.lastID++
+	id := e.lastID
+	e.pending[id] = t
+	e.mu.Unlock()
+	defer func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		delete(e.pending, id)
+	}()
+
+	request.MAD = q.encode(id)
+	if err := e.transport.Send(&request); errors.Is(err, errors.ErrUnsupported) {
+		return reply{}, err
+	} else if err != nil {
+		return reply{}, e.fail(err)
+	}
+	timeout := time.After(request.Timeout)
+	for {
+		select {
+		case <-t.done:
+			return t.reply, t.err
+		case <-timeout:
+			return reply{}, errTimedOut
+		case <-ctx.Done():
+			return reply{}, ctx.Err()
+		case e.reading <- struct{}{}:
+			err := e.readFor(t)
+			e.reading.release()
+			if err != nil {
+				return reply{}, e.fail(err)
+			}
+		}
+	}
+}
+
+func (e *exchange) readFor(t *transaction) error {
+	select {
+	case <-t.done: // the previous reader found its reply
+		return nil
+	default:
+	}
+	message, err := e.transport.Receive(readSlice)
+	if message != nil {
+		e.deliver(message)
+	}
+	return err
+}
+
+func (e *exchange) deliver(m *umad.Message) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(m.MAD) < headerSize {
+		e.ignored.Short++
+		return
+	}
+	id := transactionID(m.MAD)
+	t := e.pending[id]
+	switch {
+	case t == nil && m.Returned: // our own timer was quicker than the kernel's
+		return
+	case t == nil && id > 0 && id <= e.lastID:
+		e.ignored.Duplicate++
+		return
+	case m.Returned:
+		t.err = errReturned
+	case t == nil || !t.query.isAnsweredBy(m.MAD):
+		e.ignored.Unsolicited++
+		return
+	default:
+		var whole bool
+		if t.reply, whole = t.query.decode(m.MAD); !whole {
+			e.ignored.Short++
+			return
+		}
+	}
+	delete(e.pending, id)
+	close(t.done)
+}
+
+// fail records that the descriptor is of no more use, as after the driver is unloaded.
+func (e *exchange) fail(cause error) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.broken == nil {
+		e.broken = notReady{fmt.Errorf("the port's management device failed: %w", cause)}
+	}
+	return e.broken
+}
+
+func (e *exchange) failure() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.broken
+}
+
+// lock is a semaphore for which one can stop waiting.
+type lock chan struct{}
+
+func newLock() lock { return make(lock, 1) }
+
+func (l lock) acquire(ctx context.Context) error {
+	select {
+	case l <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (l lock) release() { <-l }

@@ -1,0 +1,165 @@
+package sa
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/goipoib/goipoib/internal/umad"
+	"github.com/goipoib/goipoib/verbs"
+)
+
+const (
+	// A request is first addressed by what the port said up to portMaxAge ago. Whatever follows a
+	// failure needs it fresh, but a burst of failures shares one reading.
+	portMaxAge = 5 * time.Second
+	portFresh  = 50 * time.Millisecond
+
+	agentTimeout  = 250 * time.Millisecond
+	pkeysPerBlock = 32
+
+	stateDown   = 1
+	stateActive = 4
+
+	defaultPartition verbs.PKey = 0xFFFF
+)
+
+// Port is the local port, as the subnet manager (SM) has set it up.
+type Port struct {
+	GID   verbs.GID
+	LID   uint16
+	SMLID uint16
+	PKeys []verbs.PKey // with zeros for empty entries
+
+	state uint8
+	smSL  uint8
+	mtu   MTU // zero if it is not known
+}
+
+// DefaultPKey returns the first in the table, which is the one that the kernel's IPoIB takes.
+func (p Port) DefaultPKey() verbs.PKey {
+	if i := slices.IndexFunc(p.PKeys, verbs.PKey.IsValid); i >= 0 {
+		return p.PKeys[i]
+	}
+	return defaultPartition
+}
+
+func (p Port) indexOf(pkey verbs.PKey) int {
+	if i := slices.Index(p.PKeys, pkey.Full()); i >= 0 {
+		return i
+	}
+	return slices.IndexFunc(p.PKeys, func(k verbs.PKey) bool { return k.Full() == pkey.Full() })
+}
+
+// managementIndex finds the P_Key under which the SA is reached.
+func (p Port) managementIndex() uint16 { return uint16(max(0, p.indexOf(defaultPartition))) }
+
+type portCache struct {
+	attributes func() (umad.Attributes, error)
+
+	lock lock
+	port Port
+	read time.Time
+	// A port's own agent may be closed to us: a virtual function has none, and an M_Key may guard it.
+	// Each refusal is reported to the SM, so one that has never answered is asked only once.
+	agentAnswered, agentClosed bool
+}
+
+// Port returns the port as it is now, or why it is not active.
+func (c *Client) Port(ctx context.Context) (Port, error) { return c.activePort(ctx, portFresh) }
+
+// portIn also requires that the port be in a partition.
+func (c *Client) portIn(ctx context.Context, pkey verbs.PKey) (Port, error) {
+	port, err := c.Port(ctx)
+	if err == nil && port.indexOf(pkey) < 0 {
+		err = c.errNotInPartition(port, pkey)
+	}
+	return port, err
+}
+
+func (c *Client) activePort(ctx context.Context, maxAge time.Duration) (Port, error) {
+	cache := &c.port
+	if err := cache.lock.acquire(ctx); err != nil {
+		return Port{}, err
+	}
+	defer cache.lock.release()
+	if cache.port.state != stateActive {
+		maxAge = portFresh
+	}
+	if time.Since(cache.read) > maxAge {
+		port, err := c.readPort(ctx)
+		if err != nil {
+			return Port{}, err
+		}
+		cache.port, cache.read = port, time.Now()
+	}
+	if cache.port.state != stateActive {
+		return Port{}, c.errInactive(cache.port)
+	}
+	return cache.port, nil
+}
+
+// readPort prefers the word of the port's own agent to the kernel's copy, which has no MTU and is only
+// as new as the last event.
+func (c *Client) readPort(ctx context.Context) (Port, error) {
+	cache := &c.port
+	a, err := cache.attributes()
+	if err != nil {
+		return Port{}, c.exchange.fail(err)
+	}
+	port := Port{GID: a.GID, LID: a.LID, SMLID: a.SMLID, state: a.State, smSL: a.SMSL}
+	for _, pkey := range a.PKeys {
+		port.PKeys = append(port.PKeys, verbs.PKey(pkey))
+	}
+	if cache.agentClosed {
+		return port, nil
+	}
+	live, err := c.askAgent(ctx, a)
+	if err == nil {
+		cache.agentAnswered = true
+		return live, nil
+	}
+	if err := errors.Join(ctx.Err(), c.exchange.failure()); err != nil {
+		return Port{}, err
+	}
+	cache.agentClosed = !cache.agentAnswered
+	return port, nil
+}
+
+func (c *Client) askAgent(ctx context.Context, a umad.Attributes) (Port, error) {
+	get := func(what attribute, modifier int) ([]byte, error) {
+		q := query{attribute: what, method: methodGet, modifier: uint32(modifier)}
+		r, err := c.exchange.roundTrip(ctx, &q, umad.Request{LID: permissiveLID, Timeout: agentTimeout})
+		if err != nil {
+			return nil, err
+		}
+		if r.status != 0 {
+			return nil, r.status
+		}
+		return r.records[0], nil
+	}
+	info, err := get(portInfo, a.Number)
+	if err != nil {
+		return Port{}, err
+	}
+	port := Port{
+		GID:   a.GID,
+		LID:   be.Uint16(info[16:]),
+		SMLID: be.Uint16(info[18:]),
+		state: info[32] & 0x0F,
+		mtu:   MTU(info[36] >> 4),
+		smSL:  info[36] & 0x0F,
+	}
+	copy(port.GID[:8], info[8:])
+	for len(port.PKeys) < len(a.PKeys) {
+		block, err := get(pkeyTable, len(port.PKeys)/pkeysPerBlock)
+		if err != nil {
+			return Port{}, err
+		}
+		for entry := range slices.Chunk(block, 2) {
+			port.PKeys = append(port.PKeys, verbs.PKey(be.Uint16(entry)))
+		}
+	}
+	return port, nil
+}
