@@ -1,0 +1,80 @@
+package ibv
+
+// #include "shim.h"
+import "C"
+
+import (
+	"cmp"
+	"net"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/goipoib/goipoib/verbs"
+)
+
+const (
+	defaultHopLimit = 64
+	flowLabelMask   = 1<<20 - 1
+	// RoCEv2 wraps a payload in an IP header and these: UDP, BTH, DETH and ICRC.
+	roceOverhead = 8 + 12 + 8 + 4
+)
+
+type addressHandle struct {
+	handle      *C.struct_abi_ah
+	port        *verbs.Port
+	destination verbs.GID
+}
+
+func (d *device) CreateAH(route verbs.Route) (verbs.AH, error) {
+	attr := d.addressVector(route)
+	handle, err := C.abi_create_ah(d.pd, &attr)
+	if handle == nil {
+		return nil, failure("create an address handle for "+route.GID.Addr().String(), err)
+	}
+	return &addressHandle{handle, &d.binding.Port, route.GID}, nil
+}
+
+func (b *binding) addressVector(route verbs.Route) C.struct_abi_ah_attr {
+	attr := C.struct_abi_ah_attr{sl: C.uint8_t(route.SL), port_num: C.uint8_t(b.Number)}
+	if b.InfiniBand {
+		attr.dlid, attr.static_rate = C.uint16_t(route.LID), C.uint8_t(route.Rate)
+		// Within a subnet the LID is enough. No group shares the subnet's prefix.
+		if !b.needsGRH && slices.Equal(route.GID[:guidSize], b.GID[:guidSize]) {
+			return attr
+		}
+	} else {
+		route.HopLimit = cmp.Or(route.HopLimit, defaultHopLimit)
+	}
+	attr.is_global = 1
+	attr.grh = C.struct_abi_global_route{
+		dgid:          C.union_abi_gid(route.GID),
+		flow_label:    C.uint32_t(route.FlowLabel & flowLabelMask),
+		sgid_index:    C.uint8_t(b.gidIndex),
+		hop_limit:     C.uint8_t(route.HopLimit),
+		traffic_class: C.uint8_t(route.TrafficClass),
+	}
+	return attr
+}
+
+// MTU is the port's, unless the kernel knows of a narrower route to a RoCE host.
+func (h *addressHandle) MTU() int {
+	if h.port.InfiniBand || h.destination.IsMulticast() {
+		return h.port.MTU
+	}
+	to := h.destination.Addr()
+	routes, err := netlink.RouteGetWithOptions(net.IP(to.AsSlice()),
+		&netlink.RouteGetOptions{SrcAddr: net.IP(h.port.GID.Addr().AsSlice()), OifIndex: h.port.Ifindex})
+	if err != nil || len(routes) == 0 || routes[0].MTU == 0 {
+		return h.port.MTU
+	}
+	ipHeader := grhSize
+	if to.Is4() {
+		ipHeader = ipv4HeaderSize
+	}
+	return min(h.port.MTU, max(0, routes[0].MTU-ipHeader-roceOverhead)&^3) // payloads are padded to four bytes
+}
+
+func (h *addressHandle) Close() error {
+	return status("destroy an address handle", C.abi_destroy_ah(h.handle))
+}

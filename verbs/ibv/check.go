@@ -1,0 +1,110 @@
+package ibv
+
+// #include "shim.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"unsafe"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// fail records why the device must be opened again, and returns the first such reason.
+func (d *device) fail(err error) error {
+	d.fault.CompareAndSwap(nil, &err)
+	return *d.fault.Load()
+}
+
+func (d *device) Check() error {
+	d.checking.Lock()
+	defer d.checking.Unlock()
+	if err := d.inspect(); err != nil || d.fault.Load() != nil {
+		return d.fail(err)
+	}
+	return nil
+}
+
+// inspect queries the port only when something hints at a change: that is a firmware command on an
+// adapter, and on rxe it takes the kernel's routing lock.
+func (d *device) inspect() error {
+	// Deleting an rxe link raises no event, and waits for us to close the device.
+	if now, err := os.Stat(d.node); err != nil || !os.SameFile(now, d.nodeInfo) {
+		return fmt.Errorf("%s was removed", d.name)
+	}
+	changed, err := d.drainEvents()
+	if err != nil {
+		return err
+	}
+	if !d.InfiniBand {
+		link, err := netlink.LinkByIndex(d.Ifindex)
+		if err != nil {
+			return fmt.Errorf("find the network interface of %s: %w", d.name, err)
+		}
+		if err := checkRunning(link.Attrs()); err != nil {
+			return err
+		}
+		if mtu := link.Attrs().MTU; mtu != d.netdevMTU {
+			return fmt.Errorf("the MTU of %s changed from %d to %d", link.Attrs().Name, d.netdevMTU, mtu)
+		}
+	}
+	if !d.hasGID(d.binding.Port, d.gidIndex) {
+		return fmt.Errorf("%s no longer has GID %v at index %d", d.name, d.GID.Addr(), d.gidIndex)
+	}
+	if !changed {
+		return nil
+	}
+	ports, err := d.queryPorts()
+	if err != nil {
+		return err
+	}
+	now := target{ports[d.Number-1], d.wantedIfindex}
+	return d.outdatedBy(&now, d.wantedGID)
+}
+
+// drainEvents reports whether the port's attributes may have changed, or an event that settles it.
+func (d *device) drainEvents() (changed bool, fatal error) {
+	for {
+		var event C.struct_abi_async_event
+		if failed, err := C.abi_get_async_event(d.context, &event); failed != 0 {
+			if errors.Is(err, unix.EAGAIN) {
+				return changed, fatal
+			}
+			return changed, failure("read the events of "+d.name, err)
+		}
+		C.abi_ack_async_event(&event)
+		switch weigh(event.event_type, int(*(*C.int)(unsafe.Pointer(&event.element))) == d.Number) {
+		case eventFatal:
+			fatal = fmt.Errorf("%s reported: %s", d.name, C.GoString(C.abi_event_type_str(event.event_type)))
+		case eventHint:
+			changed = true
+		}
+	}
+}
+
+const (
+	eventIrrelevant = iota
+	eventHint
+	eventFatal
+)
+
+// weigh says what an event means to us. ourPort matters only for the events that name a port.
+func weigh(event C.uint, ourPort bool) int {
+	switch event {
+	case C.ABI_EVENT_CQ_ERR, C.ABI_EVENT_QP_FATAL, C.ABI_EVENT_QP_REQ_ERR, C.ABI_EVENT_QP_ACCESS_ERR, C.ABI_EVENT_DEVICE_FATAL:
+		return eventFatal
+	case C.ABI_EVENT_PORT_ERR, C.ABI_EVENT_SM_CHANGE, C.ABI_EVENT_CLIENT_REREGISTER:
+		// The port may look the same afterwards, but its joins and paths are lost.
+		if ourPort {
+			return eventFatal
+		}
+	case C.ABI_EVENT_PORT_ACTIVE, C.ABI_EVENT_LID_CHANGE, C.ABI_EVENT_PKEY_CHANGE, C.ABI_EVENT_GID_CHANGE:
+		if ourPort {
+			return eventHint
+		}
+	}
+	return eventIrrelevant
+}

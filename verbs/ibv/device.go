@@ -1,0 +1,141 @@
+package ibv
+
+// #include "shim.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goipoib/goipoib/verbs"
+)
+
+// device is one open port.
+type device struct {
+	*adapter
+	binding
+	pd       *C.struct_abi_pd
+	pollMode C.enum_shim_poll_mode
+
+	// What it was opened with, so that Check can choose again.
+	wantedGID     netip.Addr
+	wantedIfindex int
+	nodeInfo      os.FileInfo
+
+	checking sync.Mutex
+	fault    atomic.Pointer[error] // the first one
+}
+
+func open(opts verbs.Options) (verbs.Device, error) {
+	d, err := openDevice(opts)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Contains(opts.Disable, verbs.ExtendedCQ) && d.extendedCQIsProven() {
+		if err := d.useExtendedCQ(); err != nil && opts.Log != nil {
+			opts.Log.Info("polling without the extended CQ", "device", d.Device, "error", err)
+		}
+	}
+	return d, nil
+}
+
+func openDevice(opts verbs.Options) (*device, error) {
+	d := &device{wantedGID: opts.GID, pollMode: C.POLL_CLASSIC}
+	var found target
+	err := withDevices(func(list []*C.struct_abi_device) (err error) {
+		if found, err = locate(list, opts.Device); err != nil {
+			return err
+		}
+		i := slices.IndexFunc(list, func(dev *C.struct_abi_device) bool { return nameOf(dev) == found.Device })
+		d.adapter, err = openAdapter(list[i])
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := d.setUp(found, opts.PKey); err != nil {
+		return nil, errors.Join(err, d.adapter.close())
+	}
+	return d, nil
+}
+
+func (d *device) setUp(found target, pkey verbs.PKey) (err error) {
+	// Ask again, now that any later change raises an event.
+	ports, err := d.queryPorts()
+	if err != nil {
+		return err
+	}
+	current := ports[found.Number-1]
+	current.PKey = found.PKey
+	found.port, d.wantedIfindex = current, found.ifindex
+	if d.binding, err = found.bind(d.wantedGID, pkey); err != nil {
+		return err
+	}
+	if d.nodeInfo, err = os.Stat(d.node); err != nil {
+		return fmt.Errorf("find %s in sysfs: %w", d.name, err)
+	}
+	if err := unix.SetNonblock(int(d.context.async_fd), true); err != nil {
+		return failure("watch the events of "+d.name, err)
+	}
+	if d.pd, err = C.abi_alloc_pd(d.context); d.pd == nil {
+		return failure("allocate a protection domain on "+d.name, err)
+	}
+	return nil
+}
+
+func (d *device) Port() verbs.Port { return d.binding.Port }
+
+func (d *device) Caps() verbs.Caps {
+	if d.pollMode == C.POLL_CLASSIC {
+		return verbs.Caps{}
+	}
+	return verbs.Caps{Offloads: []verbs.Offload{verbs.ExtendedCQ}}
+}
+
+func (d *device) Close() error {
+	return errors.Join(status("free the protection domain", C.abi_dealloc_pd(d.pd)), d.adapter.close())
+}
+
+type memory struct {
+	bytes  []byte
+	region *C.struct_abi_mr
+}
+
+func (d *device) Alloc(size int) (verbs.Memory, error) {
+	m, err := d.alloc(size)
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func (d *device) alloc(size int) (*memory, error) {
+	bytes, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, fmt.Errorf("map %d bytes: %w", size, err)
+	}
+	region, err := C.abi_reg_mr(d.pd, unsafe.Pointer(&bytes[0]), C.size_t(size), C.ABI_ACCESS_LOCAL_WRITE)
+	if region == nil {
+		return nil, errors.Join(pinFailure(fmt.Sprintf("register %d KiB with %s", size>>10, d.name), err), unix.Munmap(bytes))
+	}
+	return &memory{bytes, region}, nil
+}
+
+func (m *memory) Bytes() []byte { return m.bytes }
+
+func (m *memory) Close() error {
+	return errors.Join(status("deregister memory", C.abi_dereg_mr(m.region)), unix.Munmap(m.bytes))
+}
+
+// addressOf returns where bytes begin, in the form that a work request takes.
+func addressOf(bytes []byte) C.uint64_t {
+	return C.uint64_t(uintptr(unsafe.Pointer(unsafe.SliceData(bytes))))
+}

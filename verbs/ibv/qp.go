@@ -1,0 +1,168 @@
+package ibv
+
+// #include "shim.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goipoib/goipoib/internal/ipgroup"
+	"github.com/goipoib/goipoib/verbs"
+)
+
+// inlineSize covers a TCP acknowledgement or an ARP message. Up to this size a payload travels in its
+// work request, which spares the adapter a read from memory.
+const inlineSize = 128
+
+type queuePair struct {
+	device         *device
+	qp             *C.struct_abi_qp
+	config         verbs.QPConfig
+	inline         int
+	sendCQ, recvCQ *completionQueue
+	send           *sendQueue
+	recv           *recvQueue
+
+	mu     sync.Mutex
+	groups map[verbs.GID]uint16 // to their MLIDs
+	joins  *ipgroup.Set      // RoCE only
+}
+
+func (d *device) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
+	if depth := max(config.SendDepth, config.RecvDepth); depth > d.maxDepth {
+		return nil, fmt.Errorf("a queue of %s holds at most %d datagrams, not %d; lower the depth", d.name, d.maxDepth, depth)
+	}
+	q := &queuePair{device: d, config: config, groups: map[verbs.GID]uint16{}}
+	if !d.InfiniBand {
+		q.joins = ipgroup.New(d.Ifindex)
+	}
+	if err := q.create(); err != nil {
+		return nil, errors.Join(err, q.Close())
+	}
+	return q, nil
+}
+
+func (q *queuePair) create() (err error) {
+	// Not every device takes an empty queue, so a direction that is never used gets one entry.
+	d, sendDepth, recvDepth := q.device, max(q.config.SendDepth, 1), max(q.config.RecvDepth, 1)
+	if q.sendCQ, err = d.createCQ(sendDepth, q.config.Vector, 0); err != nil {
+		return err
+	}
+	if q.recvCQ, err = d.createCQ(recvDepth, q.config.Vector, d.receiveFields()); err != nil {
+		return err
+	}
+	for _, q.inline = range []int{inlineSize, 0} { // no query tells how much a device can take inline
+		attr := C.struct_abi_qp_init_attr{
+			send_cq: q.sendCQ.cq, recv_cq: q.recvCQ.cq, qp_type: C.ABI_QPT_UD,
+			cap: C.struct_abi_qp_cap{
+				max_send_wr: C.uint32_t(sendDepth), max_send_sge: gatherEntries, max_inline_data: C.uint32_t(q.inline),
+				max_recv_wr: C.uint32_t(recvDepth), max_recv_sge: 1,
+			},
+		}
+		if q.qp, err = C.abi_create_qp(d.pd, &attr); q.qp != nil {
+			return nil
+		}
+	}
+	return pinFailure("create a UD QP on "+d.name, err)
+}
+
+func (q *queuePair) Number() verbs.QPN          { return verbs.QPN(q.qp.qp_num) }
+func (q *queuePair) SendQueue() verbs.SendQueue { return q.send }
+func (q *queuePair) RecvQueue() verbs.RecvQueue { return q.recv }
+
+func (q *queuePair) Start(with verbs.Activation) (err error) {
+	if with.SourceQPN != 0 {
+		return fmt.Errorf("send under another QP's number: %w", errors.ErrUnsupported)
+	}
+	attr := C.struct_abi_qp_attr{
+		qkey: C.uint32_t(with.QKey), pkey_index: C.uint16_t(q.device.pkeyIndex), port_num: C.uint8_t(q.device.Number),
+	}
+	enter := func(state C.uint, fields C.int) error {
+		attr.qp_state = state
+		return status("start a QP", C.abi_modify_qp(q.qp, &attr, C.ABI_QP_STATE|fields))
+	}
+	if err := enter(C.ABI_QPS_INIT, C.ABI_QP_PKEY_INDEX|C.ABI_QP_PORT|C.ABI_QP_QKEY); errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("%w: Q_Key %#x is a controlled one; grant CAP_NET_RAW, or use one below 0x80000000", err, with.QKey)
+	} else if err != nil {
+		return err
+	}
+	if q.recv, err = newRecvQueue(q, with.Drops); err != nil {
+		return err
+	}
+	q.send = newSendQueue(q, with)
+	if err := enter(C.ABI_QPS_RTR, 0); err != nil {
+		return err
+	}
+	return enter(C.ABI_QPS_RTS, C.ABI_QP_SQ_PSN)
+}
+
+// Attach also joins the IP group on RoCE. The device does not, and without that neither the network
+// interface nor a snooping switch lets the group through.
+func (q *queuePair) Attach(group verbs.GID, mlid uint16) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if _, attached := q.groups[group]; attached {
+		return nil
+	}
+	gid := C.union_abi_gid(group)
+	if err := status("attach to "+group.Addr().String(), C.abi_attach_mcast(q.qp, &gid, C.uint16_t(mlid))); err != nil {
+		return err
+	}
+	q.groups[group] = mlid
+	if q.joins == nil {
+		return nil
+	}
+	if err := q.joins.Join(group.Addr()); err != nil {
+		return errors.Join(err, q.detach(group))
+	}
+	return nil
+}
+
+func (q *queuePair) Detach(group verbs.GID, _ uint16) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if _, attached := q.groups[group]; !attached {
+		return nil
+	}
+	err := q.detach(group)
+	if q.joins != nil {
+		err = errors.Join(err, q.joins.Leave(group.Addr()))
+	}
+	return err
+}
+
+func (q *queuePair) detach(group verbs.GID) error {
+	gid, mlid := C.union_abi_gid(group), C.uint16_t(q.groups[group])
+	delete(q.groups, group)
+	return status("detach from "+group.Addr().String(), C.abi_detach_mcast(q.qp, &gid, mlid))
+}
+
+// Close also takes a QP that is half made.
+func (q *queuePair) Close() error {
+	var errs []error
+	for group := range q.groups {
+		errs = append(errs, q.detach(group))
+	}
+	if q.joins != nil {
+		q.joins.Close()
+	}
+	if q.qp != nil {
+		errs = append(errs, status("destroy a QP", C.abi_destroy_qp(q.qp)))
+	}
+	if q.send != nil {
+		q.send.close()
+	}
+	if q.recv != nil {
+		errs = append(errs, q.recv.close())
+	}
+	for _, cq := range []*completionQueue{q.sendCQ, q.recvCQ} {
+		if cq != nil {
+			errs = append(errs, cq.close())
+		}
+	}
+	return errors.Join(errs...)
+}
