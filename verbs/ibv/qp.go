@@ -29,7 +29,7 @@ type queuePair struct {
 
 	mu     sync.Mutex
 	groups map[verbs.GID]uint16 // to their MLIDs
-	joins  *ipgroup.Set      // RoCE only
+	joins  *ipgroup.Set         // RoCE only
 }
 
 func (d *device) CreateQP(config verbs.QPConfig) (verbs.QP, error) {
