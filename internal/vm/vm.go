@@ -93,7 +93,9 @@ func start(t lab.T, options Options, n int, network ...string) *Guest {
 	g := &Guest{N: n, Under: host.Under, Under6: host.Under6, Over: host.Over, Over6: host.Over6, t: t}
 	g.agent = &agent{share: share, listener: serial, waiting: map[int]chan<- int{}}
 	g.agent.qemu = host.Spawn(append([]string{
-		qemu, "-nodefaults", "-no-reboot", "-display", "none", "-m", "2G", "-smp", "2", "-accel", "tcg,thread=multi",
+		qemu, "-nodefaults", "-no-reboot", "-display", "none", "-m", "2G", "-smp", "2",
+		// With a thread for each CPU, QEMU 7 can run stale code while the kernel patches itself.
+		"-accel", "tcg,thread=single",
 		// Emulated, five-level paging and byte-wise string copies are slow.
 		"-cpu", "max,la57=off,erms=off",
 		"-kernel", filepath.Join(kernel, "vmlinuz"), "-initrd", filepath.Join(kernel, "initrd"), "-append", commandLine,

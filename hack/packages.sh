@@ -1,0 +1,79 @@
+#!/bin/bash
+# Installs the Debian packages that a job needs and this machine lacks, and starts none of their
+# services. On other systems it names them.
+set -euo pipefail
+
+case $(uname -m) in
+aarch64) cross="gcc-x86-64-linux-gnu libc6-dev-amd64-cross" ;;
+*) cross="gcc-aarch64-linux-gnu libc6-dev-arm64-cross" ;;
+esac
+
+declare -A jobs
+jobs[build]="gcc libc6-dev"
+jobs[demo]="iproute2 iputils-ping iperf3 ethtool curl"
+jobs[rxe]="iproute2 kmod libibverbs1 ibverbs-providers"
+jobs[vm]="${jobs[rxe]} qemu-system-x86 busybox-static cpio xz-utils"
+jobs[bench]="${jobs[demo]} ${jobs[vm]} perftest wireguard-go wireguard-tools nebula"
+jobs[chaos]="iproute2 iputils-ping nftables ethtool"
+jobs[test]="${jobs[demo]} ${jobs[vm]} ${jobs[chaos]} qemu-user libibverbs-dev ibverbs-utils perftest socat radvd tcpdump
+	util-linux bsdutils procps git man-db iptables systemd prometheus tshark
+	opensm ibsim-utils libumad2sim0 infiniband-diags libibumad-dev"
+jobs[lint]="shellcheck"
+jobs[dist]=$cross
+
+usage() {
+	echo "usage: $0 JOB...   where a job is one of: ${!jobs[*]}" >&2
+	exit 2
+}
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+apt_get() {
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
+}
+
+enabled_units() {
+	[ -d /run/systemd/system ] || return 0
+	systemctl list-unit-files --state=enabled --no-legend | cut -d' ' -f1 | sort
+}
+
+# Debian starts a daemon as it installs it, unless this program forbids that, and again at every boot.
+policy=/usr/sbin/policy-rc.d
+
+install_quietly() {
+	local before units
+	before=$(enabled_units)
+	if [ ! -e $policy ]; then
+		trap 'as_root rm $policy' EXIT
+		printf '#!/bin/sh\nexit 101\n' | as_root install /dev/stdin $policy
+	fi
+	apt_get install -y --no-install-recommends "$@" >/dev/null
+	mapfile -t units < <(comm -13 <(echo "$before") <(enabled_units))
+	[ ${#units[@]} = 0 ] || as_root systemctl disable --now "${units[@]}"
+}
+
+[ $# -gt 0 ] || usage
+list=
+for job; do
+	[ -n "${jobs[$job]-}" ] || usage
+	list+=" ${jobs[$job]}"
+done
+mapfile -t wanted < <(xargs -n1 <<<"$list" | sort -u)
+
+if ! command -v apt-get >/dev/null; then
+	echo "This needs what Debian packages as: ${wanted[*]}. If something is missing, install its equivalent." >&2
+	exit
+fi
+
+installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "${wanted[@]}" 2>/dev/null | sed -n 's/^installed //p' | sort -u) || true
+mapfile -t missing < <(comm -23 <(printf '%s\n' "${wanted[@]}") <(echo "$installed"))
+[ ${#missing[@]} -gt 0 ] || exit 0
+
+echo "Installing Debian packages: ${missing[*]}" >&2
+apt_get update
+mapfile -t offered < <(apt-cache show --no-all-versions "${missing[@]}" 2>/dev/null | sed -n 's/^Package: //p' | sort -u)
+absent=$(comm -23 <(printf '%s\n' "${missing[@]}") <(printf '%s\n' "${offered[@]}") | xargs)
+[ -z "$absent" ] || echo "This system's apt does not offer: $absent" >&2
+[ ${#offered[@]} = 0 ] || install_quietly "${offered[@]}"

@@ -1,0 +1,41 @@
+package verbstest
+
+import (
+	"strings"
+
+	"github.com/goipoib/goipoib/verbs"
+)
+
+func testQKey(p *port) {
+	stranger := p.endpointWith(verbs.QPConfig{SendDepth: depth}, verbs.Activation{QKey: qkey + 1})
+	requireRefusal(stranger, p.endpoint(), p.endpoint())
+}
+
+// testPKey takes either answer to another partition: a port that has it keeps it apart, and one that
+// lacks it says which it has.
+func testPKey(p *port) {
+	const full, limited = 0x8001, 0x0001
+	other, err := tryOpen(p.t, p.provider, full)
+	if err != nil {
+		if own := p.Port().PKey.String(); !strings.Contains(err.Error(), own) {
+			p.t.Errorf("the refusal of a P_Key does not list %s: %v", own, err)
+		}
+		return
+	}
+	requireRefusal(other.endpoint(), p.endpoint(), p.endpoint())
+	if guest := mustOpen(p.t, p.provider, limited); guest.Port().PKey == limited {
+		requireRefusal(guest.endpoint(), other.endpoint(), guest.endpoint())
+	}
+}
+
+// requireRefusal shows that a receiver hears a friend but not a stranger, by unicast or multicast.
+func requireRefusal(stranger, friend, receiver *endpoint) {
+	group := receiver.group(1)
+	receiver.must(receiver.Attach(group, 0))
+	stranger.send(stranger.unicast(receiver), unwanted)
+	friend.send(friend.unicast(receiver), wanted)
+	receiver.expect(wanted)
+	stranger.send(stranger.multicast(group), unwanted)
+	friend.send(friend.multicast(group), wanted)
+	receiver.expect(wanted)
+}
