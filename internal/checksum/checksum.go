@@ -1,4 +1,4 @@
-// Package checksum computes the Internet checksum (RFC 1071).
+// Package checksum computes the Internet checksum (RFC 1071) and CRC-32, with vector instructions where it can.
 //
 // Sums are folded to 16 bits and not inverted, and have the value that a big-endian read of a
 // checksum field gives. Data that includes its own correct checksum sums to Valid.
@@ -16,7 +16,7 @@ const (
 	// vectorBlock divides the length of everything that sumVector is given.
 	vectorBlock = 64
 	// Below vectorThreshold, setting up and reducing the vector registers costs more than they save.
-	vectorThreshold = 256
+	vectorThreshold = 128
 )
 
 // Sum adds b to initial. When data is summed in pieces, all but the last must have an even length.

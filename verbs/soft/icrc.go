@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goipoib/goipoib/internal/checksum"
 	"github.com/goipoib/goipoib/verbs"
 )
 
@@ -50,15 +51,13 @@ func (e *envelope) sum(size int, id uint16) uint32 {
 	if !e.ipv4 {
 		be.PutUint16(ip[4:], length)
 		be.PutUint16(ip[ipv6Len+4:], length)
-		return crc32.ChecksumIEEE(e.bytes[:])
+		return checksum.CRC32(0, e.bytes[:])
 	}
 	be.PutUint16(ip[2:], ipv4Len+length)
 	be.PutUint16(ip[ipv4IDOffset:], id)
 	be.PutUint16(ip[ipv4Len+4:], length)
-	return crc32.ChecksumIEEE(e.bytes[:icrcLead+ipv4Len+udpLen])
+	return checksum.CRC32(0, e.bytes[:icrcLead+ipv4Len+udpLen])
 }
-
-func extend(crc uint32, b []byte) uint32 { return crc32.Update(crc, crc32.IEEETable, b) }
 
 // verify checks the ICRC that ends a datagram, whose size is a multiple of 4 up to maxDatagram.
 //
@@ -67,7 +66,7 @@ func extend(crc uint32, b []byte) uint32 { return crc32.Update(crc, crc32.IEEETa
 func (e *envelope) verify(datagram []byte, likelyID uint16) bool {
 	end := len(datagram) - icrcLen
 	datagram[congestionOffset] = 0xFF
-	difference := extend(e.sum(len(datagram), likelyID), datagram[:end]) ^ binary.LittleEndian.Uint32(datagram[end:])
+	difference := checksum.CRC32(e.sum(len(datagram), likelyID), datagram[:end]) ^ binary.LittleEndian.Uint32(datagram[end:])
 	if difference == 0 || !e.ipv4 {
 		return difference == 0
 	}
@@ -94,10 +93,16 @@ var rewinds = sync.OnceValue(func() []uint32 {
 })
 
 // multiply returns a·b modulo the CRC's polynomial.
-func multiply(a, b uint32) (product uint32) {
-	for ; a != 0; a <<= 1 {
-		product ^= -(a >> 31) & b
-		b = b>>1 ^ -(b&1)&crc32.IEEE
+func multiply(a, b uint32) uint32 {
+	// Where only every fourth bit is in use, an ordinary multiplication's carries fall in the gaps.
+	const m0, m1, m2, m3 = 0x1111111111111111, 0x2222222222222222, 0x4444444444444444, 0x8888888888888888
+	a0, a1, a2, a3 := uint64(a)&m0, uint64(a)&m1, uint64(a)&m2, uint64(a)&m3
+	b0, b1, b2, b3 := uint64(b)&m0, uint64(b)&m1, uint64(b)&m2, uint64(b)&m3
+	product := (a0*b0^a1*b3^a2*b2^a3*b1)&m0 | (a0*b1^a1*b0^a2*b3^a3*b2)&m1 |
+		(a0*b2^a1*b1^a2*b0^a3*b3)&m2 | (a0*b3^a1*b2^a2*b1^a3*b0)&m3
+	product <<= 1
+	for range 4 {
+		product = product>>8 ^ uint64(crc32.IEEETable[byte(product)])
 	}
-	return product
+	return uint32(product)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/goipoib/goipoib/internal/checksum"
 	"github.com/goipoib/goipoib/internal/packet"
 	"github.com/goipoib/goipoib/verbs"
 )
@@ -51,7 +52,7 @@ func TestICRCVectors(t *testing.T) {
 		if !e.verify(datagram, id) || !e.verify(datagram, id+77) {
 			t.Errorf("%s is refused", name)
 		}
-		if got := extend(e.sum(len(datagram), id), datagram[:len(datagram)-icrcLen]); got != want {
+		if got := checksum.CRC32(e.sum(len(datagram), id), datagram[:len(datagram)-icrcLen]); got != want {
 			t.Errorf("%s: ICRC %#x, want %#x", name, got, want)
 		}
 	}

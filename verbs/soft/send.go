@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goipoib/goipoib/drop"
+	"github.com/goipoib/goipoib/internal/checksum"
 	"github.com/goipoib/goipoib/verbs"
 )
 
@@ -197,12 +198,12 @@ func (sq *sendQueue) frameDatagram(s *verbs.Send, id uint16) {
 			sq.frames = append(sq.frames, part...)
 			continue
 		}
-		crc, summed = extend(extend(crc, sq.frames[summed:]), part), len(sq.frames)
+		crc, summed = checksum.CRC32(checksum.CRC32(crc, sq.frames[summed:]), part), len(sq.frames)
 		sq.gather(part)
 	}
 	var zeros [3]byte
 	sq.frames = append(sq.frames, zeros[:padding(payload)]...)
-	sq.frames = binary.LittleEndian.AppendUint32(sq.frames, extend(crc, sq.frames[summed:]))
+	sq.frames = binary.LittleEndian.AppendUint32(sq.frames, checksum.CRC32(crc, sq.frames[summed:]))
 	sq.frames[start+congestionOffset] = 0
 }
 

@@ -1,0 +1,28 @@
+package checksum
+
+import (
+	"hash/crc32"
+
+	"golang.org/x/sys/cpu"
+)
+
+// CRC32 extends an IEEE CRC-32 over b. Package crc32 multiplies 128 bits at a time, or 512 with AVX-512,
+// and leaves short inputs and ragged ends to a table. This takes 256 bits, and any length from 16 bytes.
+func CRC32(crc uint32, b []byte) uint32 {
+	const shortest, shortestForAVX512 = 16, 1024
+	switch {
+	case len(b) == 0:
+		return crc
+	case !hasWideMultiply || len(b) < shortest || len(b) >= shortestForAVX512 && cpu.X86.HasAVX512VPCLMULQDQ:
+		return crc32.Update(crc, crc32.IEEETable, b)
+	}
+	return ^foldCRC(^crc, b)
+}
+
+// Package cpu reports VPCLMULQDQ only together with AVX-512.
+var hasWideMultiply = cpu.X86.HasAVX2 && cpu.X86.HasPCLMULQDQ && hasVPCLMULQDQ()
+
+func hasVPCLMULQDQ() bool
+
+//go:noescape
+func foldCRC(register uint32, b []byte) uint32
