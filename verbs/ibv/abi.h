@@ -4,7 +4,7 @@
 //   - abi_x and ABI_X stand for ibv_x and IBV_X, and each declaration has its own line;
 //   - a field that begins with an underscore stands for fields that we never touch;
 //   - "as path" names a field that lies within a union;
-//   - "head" marks a structure that the library allocates, and of which we declare only the start.
+//   - "head" marks a structure of which we declare only the start.
 #pragma once
 
 #include <pthread.h>
@@ -94,7 +94,8 @@ struct abi_device_attr {
 	uint8_t phys_port_cnt;
 };
 
-struct abi_port_attr {
+// The exported ibv_query_port fills in no more than this, however the structure has grown since.
+struct abi_port_attr { // head
 	unsigned state;
 	unsigned _max_mtu;
 	unsigned active_mtu;

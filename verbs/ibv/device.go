@@ -4,6 +4,7 @@ package ibv
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -15,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goipoib/goipoib/drop"
 	"github.com/goipoib/goipoib/verbs"
 )
 
@@ -24,6 +26,7 @@ type device struct {
 	binding
 	pd       *C.struct_abi_pd
 	pollMode C.enum_shim_poll_mode
+	drops    *drop.Counters // for QPs that bring none
 
 	// What it was opened with, so that Check can choose again.
 	wantedGID     netip.Addr
@@ -48,7 +51,7 @@ func open(opts verbs.Options) (verbs.Device, error) {
 }
 
 func openDevice(opts verbs.Options) (*device, error) {
-	d := &device{wantedGID: opts.GID, pollMode: C.POLL_CLASSIC}
+	d := &device{wantedGID: opts.GID, pollMode: C.POLL_CLASSIC, drops: cmp.Or(opts.Drops, new(drop.Counters))}
 	var found target
 	err := withDevices(func(list []*C.struct_abi_device) (err error) {
 		if found, err = locate(list, opts.Device); err != nil {

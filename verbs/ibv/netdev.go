@@ -3,27 +3,21 @@
 package ibv
 
 import (
-	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/goipoib/goipoib/internal/rtnl"
 	"github.com/goipoib/goipoib/verbs"
 )
 
 // netdev is a network interface in our namespace.
 type netdev struct {
 	*netlink.LinkAttrs
-	addresses []address // in the kernel's order
-}
-
-type address struct {
-	netip.Addr
-	tentative bool // duplicate detection has not finished
+	addresses []rtnl.Address // in the kernel's order
 }
 
 // lookUpNetdev returns nil if there is no such interface.
@@ -32,20 +26,11 @@ func lookUpNetdev(ifindex int) *netdev {
 	if err != nil {
 		return nil
 	}
-	list, err := netlink.AddrList(link, netlink.FAMILY_ALL)
-	for errors.Is(err, netlink.ErrDumpInterrupted) {
-		list, err = netlink.AddrList(link, netlink.FAMILY_ALL)
-	}
+	addresses, err := rtnl.Addresses(&netlink.Handle{}, ifindex)
 	if err != nil {
 		return nil
 	}
-	dev := &netdev{LinkAttrs: link.Attrs()}
-	for _, entry := range list {
-		if addr, ok := netip.AddrFromSlice(entry.IP); ok && entry.Flags&unix.IFA_F_DADFAILED == 0 {
-			dev.addresses = append(dev.addresses, address{addr.Unmap(), entry.Flags&unix.IFA_F_TENTATIVE != 0})
-		}
-	}
-	return dev
+	return &netdev{link.Attrs(), slices.DeleteFunc(addresses, func(a rtnl.Address) bool { return a.Duplicate })}
 }
 
 // owns reports whether a GID was made from this interface. The index in a GID table does not prove
@@ -55,7 +40,7 @@ func (n *netdev) owns(gid verbs.GID) bool {
 		gid == (verbs.GID{0xfe, 0x80, 8: mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]}) {
 		return true
 	}
-	return slices.ContainsFunc(n.addresses, func(a address) bool { return a.Addr == gid.Addr() })
+	return slices.ContainsFunc(n.addresses, func(a rtnl.Address) bool { return a.Prefix.Addr() == gid.Addr() })
 }
 
 // checkRunning returns an error unless the interface can carry traffic.

@@ -4,6 +4,7 @@ package ibv
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -78,6 +79,7 @@ func (q *queuePair) Start(with verbs.Activation) (err error) {
 	if with.SourceQPN != 0 {
 		return fmt.Errorf("send under another QP's number: %w", errors.ErrUnsupported)
 	}
+	with.Drops = cmp.Or(with.Drops, q.device.drops)
 	attr := C.struct_abi_qp_attr{
 		qkey: C.uint32_t(with.QKey), pkey_index: C.uint16_t(q.device.pkeyIndex), port_num: C.uint8_t(q.device.Number),
 	}

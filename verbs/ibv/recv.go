@@ -97,7 +97,8 @@ func (r *recvQueue) Release() error {
 	if r.owed = 0; n == 0 || r.broken != nil {
 		return nil
 	}
-	if err := status("post a receive buffer", C.shim_post_recv(r.qp, &r.batch.requests[0], C.int(n))); err != nil {
+	first := &r.batch.requests[0] // see postBatch
+	if err := status("post a receive buffer", C.shim_post_recv(r.qp, first, C.int(n))); err != nil {
 		r.broken = r.device.fail(err)
 	}
 	return r.broken

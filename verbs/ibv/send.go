@@ -116,7 +116,8 @@ func (s *sendQueue) postBatch(sends []verbs.Send, dropped *verbs.Tally) error {
 	last := &s.batch.requests[n-1]
 	last.send_flags |= C.ABI_SEND_SIGNALED
 	last.wr_id, s.signalled = C.uint64_t(s.taken), s.taken
-	if err := status("post a send", C.shim_post_send(s.qp, &s.batch.requests[0], C.int(n))); err != nil {
+	first := &s.batch.requests[0] // written within the call, it would make cgo copy the array to check it
+	if err := status("post a send", C.shim_post_send(s.qp, first, C.int(n))); err != nil {
 		return s.device.fail(err)
 	}
 	return nil

@@ -1,0 +1,177 @@
+//go:build cgo
+
+package ibv
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/goipoib/goipoib/internal/rtnl"
+	"github.com/goipoib/goipoib/verbs"
+)
+
+// rocePort has a RoCEv1 and then a RoCEv2 GID for each address, as adapters do.
+func rocePort(addresses ...string) *target {
+	dev := &netdev{LinkAttrs: &netlink.LinkAttrs{Index: 7, Name: "eth7", MTU: 4200, Flags: net.FlagUp, RawFlags: unix.IFF_LOWER_UP}}
+	p := port{PortInfo: PortInfo{Device: "roce0", Number: 1, State: stateActive, MTU: 4096}}
+	p.addPKey(0xffff)
+	for i, address := range addresses {
+		dev.addresses = append(dev.addresses, rtnl.Address{Prefix: netip.PrefixFrom(netip.MustParseAddr(address), 24)})
+		p.addGID(GIDInfo{Index: 2 * i, GID: gid(address), Type: "RoCEv1"}, dev)
+		p.addGID(GIDInfo{Index: 2*i + 1, GID: gid(address), Type: roceV2}, dev)
+	}
+	return &target{port: p}
+}
+
+func infiniBandPort() *target {
+	p := port{PortInfo: PortInfo{Device: "hca0", Number: 2, State: stateActive, InfiniBand: true, MTU: 2048, LID: 5}}
+	for _, key := range []verbs.PKey{0xffff, 0, 0x8001, 0x0002} {
+		p.addPKey(key)
+	}
+	p.addGID(GIDInfo{GID: gid("fe80::10:1"), Type: "IB"}, nil)
+	return &target{port: p}
+}
+
+func mentions(err error, text string) bool { return err != nil && strings.Contains(err.Error(), text) }
+
+func TestChoiceOfGID(t *testing.T) {
+	for _, c := range []struct{ addresses, wanted, result string }{
+		{"fe80::1 2001:db8::1 192.0.2.1 192.0.2.2", "", "192.0.2.1 at 5"},
+		{"fe80::1 2001:db8::1 2001:db8::2", "", "2001:db8::1 at 3"},
+		{"fe80::1 fd00::1", "", "fd00::1 at 3"},
+		{"169.254.0.1", "", "169.254.0.1 at 1"},
+		{"fe80::1 192.0.2.1", "fe80::1%eth7", "fe80::1 at 1"},
+		{"192.0.2.1 192.0.2.2", "::ffff:192.0.2.2", "192.0.2.2 at 3"},
+		{"fe80::1", "", "not ready: eth7 has no address"},
+		{"192.0.2.1", "192.0.2.9", "not ready: eth7 lacks the address 192.0.2.9"},
+	} {
+		wanted, _ := netip.ParseAddr(c.wanted)
+		b, err := rocePort(strings.Fields(c.addresses)...).bind(wanted, 0)
+		if got := fmt.Sprint(b.GID.Addr(), " at ", b.gidIndex); got != c.result && !mentions(err, c.result) {
+			t.Errorf("%q among %s gives %s, %v; want %s", c.wanted, c.addresses, got, err, c.result)
+		}
+	}
+}
+
+func TestWhyAPortIsNotReady(t *testing.T) {
+	for want, spoil := range map[string]func(*target){
+		"ip link set eth7 up":         func(p *target) { p.netdevs[0].Flags = 0 },
+		"eth7 has no carrier":         func(p *target) { p.netdevs[0].RawFlags = 0 },
+		"duplicate address detection": func(p *target) { p.netdevs[0].addresses[0].Tentative = true },
+		"no RoCEv2 GID for":           func(p *target) { p.GIDs = p.GIDs[:1] },
+		"--netns":                     func(p *target) { p.netdevs = nil },
+		"in no partition":             func(p *target) { p.PKeys = nil },
+		"a subnet manager runs":       func(p *target) { p.InfiniBand, p.State = true, "init" },
+	} {
+		p := rocePort("2001:db8::1")
+		spoil(p)
+		if _, err := p.bind(netip.Addr{}, 0); !errors.Is(err, verbs.ErrNotReady) || !mentions(err, want) {
+			t.Errorf("%v; want %q", err, want)
+		}
+	}
+}
+
+func TestANarrowInterfaceLowersTheMTU(t *testing.T) {
+	for netdevMTU, want := range map[int]int{9000: 4096, 4168: 4096, 4167: 2048, 1500: 1024} {
+		p := rocePort("192.0.2.1")
+		p.netdevs[0].MTU = netdevMTU
+		if b, err := p.bind(netip.Addr{}, 0); err != nil || b.MTU != want || b.outdatedBy(p, netip.Addr{}) != nil {
+			t.Errorf("%d gives %d, %v; want %d", netdevMTU, b.MTU, err, want)
+		}
+	}
+}
+
+func TestChoiceOfPKey(t *testing.T) {
+	for key, index := range map[verbs.PKey]int{0: 0, 0x8001: 2, 0x0002: 3, 0x8002: 3} {
+		if b, err := infiniBandPort().bind(netip.Addr{}, key); err != nil || b.pkeyIndex != index {
+			t.Errorf("%v is at %d, %v; want %d", key, b.pkeyIndex, err, index)
+		}
+	}
+	for _, key := range []verbs.PKey{0x8003, 0x0001} {
+		if _, err := infiniBandPort().bind(netip.Addr{}, key); !mentions(err, "[0xffff 0x8001 0x0002]") || errors.Is(err, verbs.ErrNotReady) {
+			t.Errorf("%v: %v", key, err)
+		}
+	}
+}
+
+func TestAKernelIPoIBInterfaceNamesItsPortAndPKey(t *testing.T) {
+	ports := []port{rocePort("fe80::10:1").port, infiniBandPort().port}
+	ipoib := func(address string) netlink.Link {
+		g := gid(address)
+		return &netlink.IPoIB{LinkAttrs: netlink.LinkAttrs{HardwareAddr: append([]byte{0x80, 0, 2, 8}, g[:]...)}, Pkey: 0x8001}
+	}
+	found, ok := byLink(ports, ipoib("fec0::10:1"))
+	if !ok {
+		t.Fatal("no port was found")
+	}
+	if b, err := found.bind(netip.Addr{}, 0); err != nil || b.Device != "hca0" || b.Number != 2 || b.PKey != 0x8001 {
+		t.Errorf("%+v, %v", b.Port, err)
+	}
+	if found, ok := byLink(ports, ipoib("fe80::10:3")); ok {
+		t.Errorf("another port's interface leads to %s", found.name())
+	}
+}
+
+func TestAMistypedNameListsTheRealOnes(t *testing.T) {
+	ports := []port{rocePort("192.0.2.1").port, infiniBandPort().port}
+	if err := noDevice(ports, "rcoe0", nil); !errors.Is(err, ErrNoDevice) || !mentions(err, "roce0:1 (eth7), hca0:2") {
+		t.Error(err)
+	}
+	if _, err := byDeviceName(ports[1:], "hca0:3"); !mentions(err, "choose from hca0:2") {
+		t.Error(err)
+	}
+}
+
+func TestWhatOutdatesABinding(t *testing.T) {
+	for want, change := range map[string]func(*target){
+		"state down":            func(p *target) { p.State = "down" },
+		"from 2048 to 4096":     func(p *target) { p.MTU = 4096 },
+		"from 0x5 to 0x6":       func(p *target) { p.LID = 6 },
+		"P_Key 0x8001 at index": func(p *target) { p.pkeyTable[1], p.pkeyTable[2] = 0x8001, 0 },
+	} {
+		p := infiniBandPort()
+		b, _ := p.bind(netip.Addr{}, 0x8001)
+		change(p)
+		if err := b.outdatedBy(p, netip.Addr{}); !mentions(err, want) {
+			t.Errorf("%v; want %q", err, want)
+		}
+	}
+
+	b, _ := rocePort("2001:db8::1").bind(netip.Addr{}, 0)
+	if err := b.outdatedBy(rocePort("2001:db8::2", "2001:db8::1"), netip.Addr{}); err != nil {
+		t.Errorf("an address that is no better: %v", err)
+	}
+	withIPv4 := rocePort("2001:db8::1", "192.0.2.1")
+	if err := b.outdatedBy(withIPv4, netip.Addr{}); !mentions(err, "192.0.2.1") {
+		t.Errorf("an IPv4 address: %v", err)
+	}
+	if err := b.outdatedBy(withIPv4, b.GID.Addr()); err != nil {
+		t.Errorf("an IPv4 address beside the named one: %v", err)
+	}
+}
+
+func TestAddressVectors(t *testing.T) {
+	hca, _ := infiniBandPort().bind(netip.Addr{}, 0)
+	route := verbs.Route{GID: gid("fe80::10:3"), LID: 9, SL: 3, Rate: 7, TrafficClass: 0x68}
+	if v := hca.addressVector(route); v.is_global != 0 || v.dlid != 9 || v.sl != 3 || v.static_rate != 7 || v.port_num != 2 {
+		t.Errorf("within the subnet: %+v", v)
+	}
+	for _, far := range []string{"fec0::10:3", "ff12:401b:ffff::ffff:ffff"} {
+		route.GID = gid(far)
+		if v := hca.addressVector(route); v.is_global != 1 || v.dlid != 9 || verbs.GID(v.grh.dgid) != route.GID || v.grh.hop_limit != 0 {
+			t.Errorf("to %s: %+v", far, v)
+		}
+	}
+	roce, _ := rocePort("192.0.2.1").bind(netip.Addr{}, 0)
+	route.GID = gid("192.0.2.2")
+	if v := roce.addressVector(route); v.is_global != 1 || v.dlid != 0 || v.grh.sgid_index != 1 || v.grh.hop_limit != 64 || v.grh.traffic_class != 0x68 {
+		t.Errorf("on RoCE: %+v", v)
+	}
+}
