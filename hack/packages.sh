@@ -9,7 +9,7 @@ aarch64) cross="gcc-x86-64-linux-gnu libc6-dev-amd64-cross" ;;
 esac
 
 declare -A jobs
-jobs[build]="gcc libc6-dev"
+jobs[build]="make gcc libc6-dev"
 jobs[demo]="iproute2 iputils-ping iperf3 ethtool curl"
 jobs[rxe]="iproute2 kmod libibverbs1 ibverbs-providers"
 jobs[vm]="${jobs[rxe]} qemu-system-x86 busybox-static cpio xz-utils"

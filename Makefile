@@ -1,0 +1,83 @@
+# Everything is built as you, into build/. Only what makes network namespaces is run through sudo.
+
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+export GOIPOIB := $(CURDIR)/build/goipoib
+
+# sudo clears the environment, so this names what the programs need of it.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,GOIPOIB,HOLD env 'PATH=$(PATH):/usr/sbin:/sbin')
+TEST_AS_ROOT := go test -count=1 -exec "$(AS_ROOT)"
+
+FUZZTIME ?= 20s
+DURATION ?= 30s
+
+TESTS := test-unit test-arm64 test-infiniband test-e2e test-chaos test-operator test-rxe
+
+.PHONY: build help demo demo-rxe bench test $(TESTS) test-packages chaos fuzz lint dist clean build/bench
+
+# The tests time recoveries, so they take turns.
+.NOTPARALLEL:
+
+build: ## Build build/goipoib.
+	@[ "$$CGO_ENABLED" = 0 ] || command -v gcc >/dev/null || hack/packages.sh build
+	go build -o build/goipoib ./cmd/goipoib
+
+help: ## List these targets.
+	@awk -F ':.*## ' 'NF == 2 && /^[a-z]/ { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
+
+build/bench: build
+	go build -o $@ ./bench
+
+demo: build/bench ## Ping and iperf3 between two namespaces. HOLD=1 leaves them up.
+	@hack/packages.sh demo
+	$(AS_ROOT) build/bench demo
+
+demo-rxe: build/bench ## The same over Soft-RoCE, in QEMU if this kernel lacks it.
+	@hack/packages.sh demo vm
+	$(AS_ROOT) build/bench demo --rxe
+
+bench: build/bench ## Compare with other tunnels. ARGS=--help lists the options.
+	@hack/packages.sh bench
+	$(AS_ROOT) build/bench run $(ARGS)
+
+test: $(TESTS) ## Run every test. For one part: test-unit, test-e2e, test-rxe and so on.
+
+test-packages:
+	@hack/packages.sh build test
+
+test-unit: test-packages
+	$(TEST_AS_ROOT) -race $$(go list ./... | grep -v /test/)
+
+test-arm64: test-packages
+	GOARCH=arm64 CGO_ENABLED=0 go test -count=1 -exec qemu-aarch64 ./internal/checksum
+
+test-infiniband: test-packages build
+	$(TEST_AS_ROOT) -race -parallel 8 ./test/infiniband
+
+test-e2e test-chaos test-operator: test-%: test-packages build
+	$(TEST_AS_ROOT) ./test/$*
+
+test-rxe: test-packages build
+	go test -count=1 ./test/rxe
+
+chaos: build ## Strike hosts with random faults for DURATION=30s. SEED=N repeats a run.
+	@hack/packages.sh chaos
+	$(TEST_AS_ROOT) -timeout 0 -v ./test/chaos -duration $(DURATION) $(if $(SEED),-seed $(SEED))
+
+fuzz: ## Fuzz every parser, for FUZZTIME=20s each.
+	hack/fuzz.sh $(FUZZTIME)
+
+lint: ## Run gofmt, go vet, golangci-lint and shellcheck, and build without cgo.
+	@hack/packages.sh build lint
+	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt on $$unformatted"; exit 1; }
+	go vet -tags rdma ./...
+	CGO_ENABLED=0 go build ./...
+	go run $(GOLANGCI_LINT) run --build-tags rdma
+	shellcheck $$(grep -rlE '^#!.*[/ ](ba)?sh$$' --exclude='*.go' --exclude='*.md' .ci hack internal packaging test)
+
+dist: ## Build deb, rpm and tar archives in dist/.
+	@hack/packages.sh build dist
+	hack/dist.sh
+
+clean: ## Remove build/ and dist/.
+	rm -rf build dist
