@@ -4,6 +4,7 @@ import (
 	"net"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/goipoib/goipoib/internal/lab"
 )
@@ -41,4 +42,27 @@ func TestHostsTalkAndLeaveNothing(t *testing.T) {
 	if _, err := os.Stat("/run/netns/" + a.Netns); err == nil {
 		t.Error("a namespace outlived its test")
 	}
+}
+
+// The tests of goipoib rely on these faults being real, and on a flow noticing each.
+func TestFlowSeesEveryImpairment(t *testing.T) {
+	lab.Require(t, "nft", "tc", "ethtool")
+	l := lab.New(t, lab.Options{Hosts: 2})
+	a, b := l.Hosts[0], l.Hosts[1]
+	a.Reach(lab.Patience, b.Under)
+	clean := a.Flow(b, b.Under, lab.FlowOptions{Ports: 4})
+	clean.Send(1000)
+	clean.RequirePerfect()
+
+	undo := l.Impair(b)
+	flow := a.Flow(b, b.Under, lab.FlowOptions{Interval: time.Millisecond})
+	flow.Start()
+	lab.Eventually(t, lab.Patience, "every kind of harm", func() bool {
+		flow.Send(500)
+		got := flow.Tally()
+		return got.Corrupt > 0 && got.Duplicated > 0 && got.Reordered > 0 && got.Sent > got.Received+got.Corrupt+100
+	})
+	undo()
+	lab.Resumes(lab.Patience, flow)
+	a.Stream(b, b.Under, 1<<20).RequireAlive()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	mathrand "math/rand/v2"
@@ -11,6 +12,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"runtime"
+	"syscall"
 	"time"
 
 	"github.com/vishvananda/netns"
@@ -82,6 +84,16 @@ func open[S io.Closer](h *Host, f func() (S, error)) (socket S) {
 	}
 	h.t.Cleanup(func() { socket.Close() })
 	return socket
+}
+
+// SetOption sets a socket option whose value is an integer.
+func SetOption(conn syscall.Conn, level, name, value int) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	controlErr := raw.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), level, name, value) })
+	return errors.Join(controlErr, err)
 }
 
 // Connect returns both ends of a TCP connection to addr, which must lead to the server.
