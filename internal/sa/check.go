@@ -11,23 +11,24 @@ import (
 // recheckAfter spares the SA: only the broadcast group is asked about at every Check.
 const recheckAfter = 5 * time.Second
 
-// Check asks whether the memberships still stand, for an SM that restarts forgets them without a word.
-// It joins lost groups again where that changes nothing for the caller. After any error but ErrSilent
-// or the context's, what the member was told is out of date, paths included: close it and start anew.
+// Check asks whether the full memberships still stand, for an SM that restarts forgets them without a
+// word. It joins lost groups again where that changes nothing for the caller. After any error but
+// ErrSilent or the context's, what the member was told is out of date, paths included: close it and
+// start anew.
 func (m *Member) Check(ctx context.Context) error {
 	c := m.client
 	if err := m.checkPort(ctx); err != nil {
 		return err
 	}
-	broadcast := role{mgid: Broadcast(m.pkey)}
+	broadcast := Broadcast(m.pkey)
 	if err := m.confirm(ctx, broadcast); err != nil {
 		return err
 	}
-	var due []role
+	var due []verbs.GID
 	c.roster.locked(func() {
 		for r, held := range m.held {
-			if r != broadcast && time.Since(held.confirmed) >= recheckAfter {
-				due = append(due, r)
+			if !r.sendOnly && r.mgid != broadcast && time.Since(held.confirmed) >= recheckAfter {
+				due = append(due, r.mgid)
 			}
 		}
 	})
@@ -53,28 +54,23 @@ func (m *Member) checkPort(ctx context.Context) error {
 	return nil
 }
 
-// confirm makes sure of one membership, if it is still held.
-func (m *Member) confirm(ctx context.Context, r role) error {
-	c := m.client
-	isBroadcast := r == role{mgid: Broadcast(m.pkey)}
-	return c.roster.inTurn(ctx, r.mgid, func(s *seat) error {
+// confirm makes sure of one full membership, if it is still held.
+func (m *Member) confirm(ctx context.Context, mgid verbs.GID) error {
+	c, r := m.client, role{mgid: mgid}
+	return c.roster.inTurn(ctx, mgid, func(s *seat) error {
 		held, ok := m.holds(r)
 		if !ok {
 			return nil
 		}
-		var now Group
-		var err error
-		if isBroadcast {
-			now, err = m.confirmBroadcast(ctx, s, held.Group)
-		} else {
-			now, err = m.confirmOrRejoin(ctx, s, held.Group, r.sendOnly)
+		ask := m.confirmOrRejoin
+		if mgid == Broadcast(m.pkey) {
+			ask = m.confirmBroadcast
 		}
-		switch {
-		case isRefusal(err) && r.sendOnly: // nobody listens any more
+		switch now, err := ask(ctx, s, held.Group); {
 		case err != nil:
-			return inWords(err, "keep the port in group "+r.mgid.String())
+			return inWords(err, "keep the port in group "+mgid.String())
 		case !now.sameAs(held.Group):
-			return notReadyf("the subnet manager has changed group %v", r.mgid)
+			return notReadyf("the subnet manager has changed group %v", mgid)
 		}
 		c.roster.locked(func() {
 			if _, ok := m.held[r]; ok {
@@ -111,16 +107,12 @@ func (m *Member) confirmBroadcast(ctx context.Context, s *seat, held Group) (Gro
 
 // confirmOrRejoin asks for the exact join state: the SA hides it, but will match it. That notices when
 // another user of the port has left as a listener and remains as a sender.
-func (m *Member) confirmOrRejoin(ctx context.Context, s *seat, held Group, sendOnly bool) (Group, error) {
+func (m *Member) confirmOrRejoin(ctx context.Context, s *seat, held Group) (Group, error) {
 	c := m.client
 	now, err := c.askGroup(ctx, methodGet, byMGID|byPortGID|byState, Group{Route: verbs.Route{GID: held.GID}, State: s.total})
 	if !isRefusal(err) {
 		return now, err
 	}
-	c.roster.locked(func() { held.State = s.holders[holder{m, sendOnly}] })
-	if held.State == 0 { // it was left meanwhile
-		return held, nil
-	}
-	held.PKey = m.pkey
+	held.PKey, held.State = m.pkey, fullMember
 	return c.join(ctx, s, held, byParameters)
 }

@@ -68,7 +68,7 @@ func newClient(name string, t transport, attributes func() (umad.Attributes, err
 		name:       name,
 		exchange:   newExchange(t),
 		inFlight:   make(lock, maxInFlight),
-		port:       portCache{lock: newLock(), attributes: attributes},
+		port:       portCache{lock: newLock(), attributes: attributes, chances: 1},
 		interfaces: os.DirFS("/sys/class/net"),
 	}
 	c.roster.init()
@@ -117,7 +117,7 @@ func (c *Client) ask(ctx context.Context, build func(self verbs.GID) query) (rep
 				return r, ctx.Err()
 			}
 		}
-		maxAge = portFresh // the SM may have moved, or the link gone down
+		maxAge = 0 // the SM may have moved, or the link gone down
 	}
 }
 
@@ -159,6 +159,15 @@ func (c *Client) group(ctx context.Context, mgid verbs.GID) (Group, error) {
 	return c.askGroup(ctx, methodGet, byMGID, Group{Route: verbs.Route{GID: mgid}})
 }
 
+// IsMember reports whether the port is in a group, whoever joined it.
+func (c *Client) IsMember(ctx context.Context, mgid verbs.GID) (bool, error) {
+	_, err := c.askGroup(ctx, methodGet, byMGID|byPortGID, Group{Route: verbs.Route{GID: mgid}})
+	if isRefusal(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // Path finds the way to a port within a partition.
 func (c *Client) Path(ctx context.Context, gid verbs.GID, pkey verbs.PKey, trafficClass uint8) (Path, error) {
 	r, err := c.ask(ctx, func(self verbs.GID) query {
@@ -168,7 +177,7 @@ func (c *Client) Path(ctx context.Context, gid verbs.GID, pkey verbs.PKey, traff
 		return Path{}, c.explainPath(ctx, gid, pkey, err)
 	}
 	path := parsePath(r.records[0])
-	if !isUnicastLID(path.LID) || path.MTU.Bytes() == 0 {
+	if path.GID != gid || !isUnicastLID(path.LID) || path.MTU.Bytes() == 0 {
 		return Path{}, errUnusable(gid, path.Route, path.MTU)
 	}
 	return path, nil

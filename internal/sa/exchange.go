@@ -1,6 +1,7 @@
 package sa
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,6 +52,15 @@ type transaction struct {
 	err   error
 }
 
+func (t *transaction) isDone() bool {
+	select {
+	case <-t.done:
+		return true
+	default:
+		return false
+	}
+}
+
 func newExchange(t transport) *exchange {
 	return &exchange{transport: t, reading: newLock(), pending: map[uint32]*transaction{}}
 }
@@ -76,15 +86,15 @@ func (e *exchange) roundTrip(ctx context.Context, q *query, request umad.Request
 	} else if err != nil {
 		return reply{}, e.fail(err)
 	}
-	timeout := time.After(request.Timeout)
-	for {
+	attempt, cancel := context.WithTimeout(ctx, request.Timeout)
+	defer cancel()
+	for !t.isDone() {
+		if attempt.Err() != nil {
+			return reply{}, cmp.Or(ctx.Err(), errTimedOut)
+		}
 		select {
 		case <-t.done:
-			return t.reply, t.err
-		case <-timeout:
-			return reply{}, errTimedOut
-		case <-ctx.Done():
-			return reply{}, ctx.Err()
+		case <-attempt.Done():
 		case e.reading <- struct{}{}:
 			err := e.readFor(t)
 			e.reading.release()
@@ -93,13 +103,12 @@ func (e *exchange) roundTrip(ctx context.Context, q *query, request umad.Request
 			}
 		}
 	}
+	return t.reply, t.err
 }
 
 func (e *exchange) readFor(t *transaction) error {
-	select {
-	case <-t.done: // the previous reader found its reply
+	if t.isDone() { // the previous reader found its reply
 		return nil
-	default:
 	}
 	message, err := e.transport.Receive(readSlice)
 	if message != nil {

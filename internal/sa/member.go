@@ -57,6 +57,9 @@ func (m *Member) holds(r role) (held membership, ok bool) {
 
 // Join joins a group, or only its senders. Any but the broadcast group is created if need be, with the
 // broadcast group's parameters (RFC 4391 §10). A member's joins of one group are not counted.
+//
+// A sender's place lapses whenever the group's last listener leaves, and the group may come back with
+// another MLID. Check does not look after it: a sender joins again from time to time.
 func (m *Member) Join(ctx context.Context, mgid verbs.GID, sendOnly bool) (Group, error) {
 	c := m.client
 	var want Group
@@ -73,8 +76,7 @@ func (m *Member) Join(ctx context.Context, mgid verbs.GID, sendOnly bool) (Group
 	}
 	want.GID, want.PKey, want.State = mgid, m.pkey, fullMember
 	if sendOnly {
-		// This kind of sender keeps the group, and so its MLID, in being while listeners come and go.
-		want.State = sendOnlyFullMember
+		want.State = sendOnlyFullMember // which may create the group
 	}
 
 	var granted Group

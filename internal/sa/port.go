@@ -11,12 +11,11 @@ import (
 )
 
 const (
-	// A request is first addressed by what the port said up to portMaxAge ago. Whatever follows a
-	// failure needs it fresh, but a burst of failures shares one reading.
+	// A request is first addressed by what the port said up to portMaxAge ago.
 	portMaxAge = 5 * time.Second
-	portFresh  = 50 * time.Millisecond
 
-	agentTimeout  = 250 * time.Millisecond
+	agentTimeout  = time.Second
+	agentChances  = 3
 	pkeysPerBlock = 32
 
 	stateDown   = 1
@@ -49,7 +48,7 @@ func (p Port) indexOf(pkey verbs.PKey) int {
 	if i := slices.Index(p.PKeys, pkey.Full()); i >= 0 {
 		return i
 	}
-	return slices.IndexFunc(p.PKeys, func(k verbs.PKey) bool { return k.Full() == pkey.Full() })
+	return slices.IndexFunc(p.PKeys, func(k verbs.PKey) bool { return k.IsValid() && k.Full() == pkey.Full() })
 }
 
 // managementIndex finds the P_Key under which the SA is reached.
@@ -60,14 +59,14 @@ type portCache struct {
 
 	lock lock
 	port Port
-	read time.Time
+	read time.Time // when the reading began
 	// A port's own agent may be closed to us: a virtual function has none, and an M_Key may guard it.
-	// Each refusal is reported to the SM, so one that has never answered is asked only once.
-	agentAnswered, agentClosed bool
+	// Each refusal is reported to the SM, so only an answer earns the agent more than one chance.
+	chances int
 }
 
 // Port returns the port as it is now, or why it is not active.
-func (c *Client) Port(ctx context.Context) (Port, error) { return c.activePort(ctx, portFresh) }
+func (c *Client) Port(ctx context.Context) (Port, error) { return c.activePort(ctx, 0) }
 
 // portIn also requires that the port be in a partition.
 func (c *Client) portIn(ctx context.Context, pkey verbs.PKey) (Port, error) {
@@ -78,21 +77,23 @@ func (c *Client) portIn(ctx context.Context, pkey verbs.PKey) (Port, error) {
 	return port, err
 }
 
+// activePort reckons the age from the call, so that all who wait their turn share one reading.
 func (c *Client) activePort(ctx context.Context, maxAge time.Duration) (Port, error) {
-	cache := &c.port
+	cache, called := &c.port, time.Now()
 	if err := cache.lock.acquire(ctx); err != nil {
 		return Port{}, err
 	}
 	defer cache.lock.release()
 	if cache.port.state != stateActive {
-		maxAge = portFresh
+		maxAge = 0
 	}
-	if time.Since(cache.read) > maxAge {
+	if called.Sub(cache.read) >= maxAge {
+		began := time.Now()
 		port, err := c.readPort(ctx)
 		if err != nil {
 			return Port{}, err
 		}
-		cache.port, cache.read = port, time.Now()
+		cache.port, cache.read = port, began
 	}
 	if cache.port.state != stateActive {
 		return Port{}, c.errInactive(cache.port)
@@ -112,18 +113,18 @@ func (c *Client) readPort(ctx context.Context) (Port, error) {
 	for _, pkey := range a.PKeys {
 		port.PKeys = append(port.PKeys, verbs.PKey(pkey))
 	}
-	if cache.agentClosed {
+	if cache.chances == 0 {
 		return port, nil
 	}
 	live, err := c.askAgent(ctx, a)
 	if err == nil {
-		cache.agentAnswered = true
+		cache.chances = agentChances
 		return live, nil
 	}
 	if err := errors.Join(ctx.Err(), c.exchange.failure()); err != nil {
 		return Port{}, err
 	}
-	cache.agentClosed = !cache.agentAnswered
+	cache.chances--
 	return port, nil
 }
 

@@ -79,13 +79,12 @@ func (s *seat) surplus() JoinState {
 
 // join asks for want.State in a group, and for its other parameters if mask has them.
 func (c *Client) join(ctx context.Context, s *seat, want Group, mask uint64) (Group, error) {
-	before := s.joined
-	if before == 0 {
-		_, err := c.askGroup(ctx, methodGet, byMGID|byPortGID, want)
-		if err != nil && !isRefusal(err) {
+	if s.joined == 0 {
+		already, err := c.IsMember(ctx, want.GID)
+		if err != nil {
 			return Group{}, err
 		}
-		s.pkey, s.foreign = want.PKey, err == nil
+		s.pkey, s.foreign = want.PKey, already
 	}
 	granted, err := c.askGroup(ctx, methodSet, byMGID|byPortGID|byPKey|byState|mask, want)
 	if !isRefusal(err) { // a join whose reply was lost has to be undone too

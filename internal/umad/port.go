@@ -40,9 +40,6 @@ import (
 	"unsafe"
 )
 
-// managementQKey is 0x80010000, as the int that libibumad takes.
-const managementQKey = 0x80010000 - 1<<32
-
 // library serialises finding and opening ports, for which libibumad uses global variables.
 var library struct {
 	sync.Mutex
@@ -77,11 +74,11 @@ func Query(device string, number int) (Attributes, error) {
 		name = C.CString(device)
 		defer C.free(unsafe.Pointer(name))
 	}
-	var port C.struct_mad_port
-	if C.umad_get_port(name, C.int(number), &port) < 0 {
+	port := new(C.struct_mad_port)
+	if C.umad_get_port(name, C.int(number), port) < 0 {
 		return Attributes{}, errNoPort(device, number)
 	}
-	defer C.umad_release_port(&port)
+	defer C.umad_release_port(port)
 
 	a := Attributes{
 		Device: device,
@@ -165,7 +162,7 @@ func (p *Port) Send(r *Request) error {
 	}
 	var qp, qkey C.int
 	if class != DirectedRoute {
-		qp, qkey = 1, managementQKey
+		qp, qkey = 1, managementQKey-1<<32 // libibumad takes an int
 	}
 	outgoing := append(make([]byte, p.header, p.header+Size), r.MAD[:]...)
 	buf := unsafe.Pointer(&outgoing[0])

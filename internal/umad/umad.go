@@ -16,6 +16,9 @@ const (
 // Size is the length of a MAD. Only a reply that the kernel has reassembled is longer.
 const Size = 256
 
+// managementQKey is the Q_Key of every port's QP 1.
+const managementQKey = 0x80010000
+
 // Attributes is what the kernel knows of a port.
 type Attributes struct {
 	Device string
