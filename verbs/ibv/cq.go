@@ -53,8 +53,8 @@ func (a *adapter) extendedCQIsProven() bool {
 
 // useExtendedCQ makes later CQs extended ones, if the device grants the fields that we read.
 func (d *device) useExtendedCQ() error {
-	attr := C.struct_abi_cq_init_attr_ex{cqe: 1, wc_flags: d.receiveFields()}
-	trial, err := C.shim_create_cq_ex(d.context, &attr)
+	attr := &C.struct_abi_cq_init_attr_ex{cqe: 1, wc_flags: d.receiveFields()}
+	trial, err := C.shim_create_cq_ex(d.context, attr)
 	if trial == nil {
 		return failure("create an extended CQ", err)
 	}
@@ -91,9 +91,8 @@ func (d *device) createCQ(depth, vector int, fields C.uint64_t) (*completionQueu
 	if d.pollMode == C.POLL_CLASSIC {
 		q.cq, err = C.abi_create_cq(d.context, C.int(depth), nil, channel, C.int(vector))
 	} else {
-		q.cq, err = C.shim_create_cq_ex(d.context, &C.struct_abi_cq_init_attr_ex{
-			cqe: C.uint32_t(depth), channel: channel, comp_vector: C.uint32_t(vector), wc_flags: fields,
-		})
+		attr := &C.struct_abi_cq_init_attr_ex{cqe: C.uint32_t(depth), channel: channel, comp_vector: C.uint32_t(vector), wc_flags: fields}
+		q.cq, err = C.shim_create_cq_ex(d.context, attr)
 	}
 	if q.cq == nil {
 		return nil, errors.Join(pinFailure("create a CQ", err), destroyChannel(channel))

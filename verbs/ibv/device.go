@@ -65,7 +65,7 @@ func openDevice(opts verbs.Options) (*device, error) {
 		return nil, err
 	}
 	if err := d.setUp(found, opts.PKey); err != nil {
-		return nil, errors.Join(err, d.adapter.close())
+		return nil, errors.Join(err, d.close())
 	}
 	return d, nil
 }
@@ -104,7 +104,7 @@ func (d *device) Caps() verbs.Caps {
 }
 
 func (d *device) Close() error {
-	return errors.Join(status("free the protection domain", C.abi_dealloc_pd(d.pd)), d.adapter.close())
+	return errors.Join(status("free the protection domain", C.abi_dealloc_pd(d.pd)), d.close())
 }
 
 type memory struct {

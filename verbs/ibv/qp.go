@@ -57,14 +57,14 @@ func (q *queuePair) create() (err error) {
 		return err
 	}
 	for _, q.inline = range []int{inlineSize, 0} { // no query tells how much a device can take inline
-		attr := C.struct_abi_qp_init_attr{
+		attr := &C.struct_abi_qp_init_attr{
 			send_cq: q.sendCQ.cq, recv_cq: q.recvCQ.cq, qp_type: C.ABI_QPT_UD,
 			cap: C.struct_abi_qp_cap{
 				max_send_wr: C.uint32_t(sendDepth), max_send_sge: gatherEntries, max_inline_data: C.uint32_t(q.inline),
 				max_recv_wr: C.uint32_t(recvDepth), max_recv_sge: 1,
 			},
 		}
-		if q.qp, err = C.abi_create_qp(d.pd, &attr); q.qp != nil {
+		if q.qp, err = C.abi_create_qp(d.pd, attr); q.qp != nil {
 			return nil
 		}
 	}

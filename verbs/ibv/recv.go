@@ -95,7 +95,7 @@ func (r *recvQueue) owe(offset int) {
 func (r *recvQueue) Release() error {
 	n := r.owed
 	if r.owed = 0; n == 0 || r.broken != nil {
-		return nil
+		return r.broken
 	}
 	first := &r.batch.requests[0] // see postBatch
 	if err := status("post a receive buffer", C.shim_post_recv(r.qp, first, C.int(n))); err != nil {

@@ -1,0 +1,80 @@
+package rxe
+
+import (
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/goipoib/goipoib/internal/lab"
+	"github.com/goipoib/goipoib/internal/vm"
+)
+
+// testCable follows the manual on two hosts: the set-up script, and then rxe to rxe.
+func testCable(t *testing.T, a, b *vm.Guest) {
+	goipoib := vm.Quote(lab.Binary(t))
+	onBoth := func(script func(g *vm.Guest) (string, error)) [2]string {
+		var outputs [2]string
+		var both errgroup.Group
+		for i, g := range []*vm.Guest{a, b} {
+			both.Go(func() (err error) { outputs[i], err = script(g); return err })
+		}
+		must(t, both.Wait())
+		return outputs
+	}
+
+	setUp := onBoth(func(g *vm.Guest) (string, error) {
+		if g == a {
+			return g.Try("%s eth0; %[1]s eth0; echo $(ls /sys/class/infiniband) alone", rxeScript)
+		}
+		return g.Try(`unshare -m sh -ec 'mount -t tmpfs none /lib/modules; ! %s eth0'; %[1]s eth0`, rxeScript)
+	})
+	requireText(t, setUp[0], "Added rxe0", "::ffff:192.0.2.1", "already has rxe0", "goipoib up gib0 --device rxe0", "\nrxe0 alone")
+	requireText(t, setUp[1], "cannot load rdma_rxe", "goipoib up gib0 --device eth0", "Added rxe0")
+	defer func() {
+		for _, output := range onBoth(func(g *vm.Guest) (string, error) {
+			return g.Try(`kill $(cat /run/daemons) || true
+				%s --remove eth0; %[1]s --remove eth0; [ ! -e /sys/class/infiniband/rxe0 ]`, rxeScript)
+		}) {
+			requireText(t, output, "Removing rxe0", "eth0 has no rxe device")
+		}
+		if t.Failed() {
+			t.Logf("%s\n%s", a.Run("cat /run/daemons.log"), b.Run("cat /run/daemons.log"))
+		}
+	}()
+
+	const background = " >>/run/daemons.log 2>&1 & echo $! >>/run/daemons\n"
+	onBoth(func(g *vm.Guest) (string, error) {
+		return g.Try("%s up gib0 --device rxe0 --address %v/24 --address %v/64"+background+
+			"head -c 16M /dev/urandom >/run/sent", goipoib, g.Over, g.Over6)
+	})
+	reach := func(t *testing.T, from *vm.Guest, prefix string, to any) {
+		lab.Eventually(t, lab.Patience, "an answer to ping", func() bool { return from.OK("%s ping -c1 -w5 %v", prefix, to) })
+	}
+
+	t.Run("RXEToRXE", func(t *testing.T) {
+		reach(t, a, "", b.Over)
+		reach(t, b, "", a.Over6)
+		for _, pair := range [][2]*vm.Guest{{a, b}, {b, a}} {
+			sender, receiver := pair[0], pair[1]
+			sums := onBoth(func(g *vm.Guest) (string, error) {
+				if g == sender {
+					return g.Try("socat -b 65536 -T 60 -u /run/sent TCP:%v:5000,retry=600,interval=0.1; sha256sum </run/sent", receiver.Over)
+				}
+				return g.Try("timeout 120 socat -b 65536 -u TCP-LISTEN:5000,reuseaddr - | sha256sum")
+			})
+			if sums[0] != sums[1] {
+				t.Errorf("from guest %d to guest %d, the sums are %q", sender.N, receiver.N, sums)
+			}
+		}
+	})
+
+	t.Run("Containers", func(t *testing.T) {
+		for n, name := range map[int]string{11: "left", 12: "right"} {
+			a.For(t).Run("ip netns add %s; %s up gib1 --device rxe0 --netns %[1]s --metrics off --address 198.51.100.%[3]d/24"+background,
+				name, goipoib, n)
+			reach(t, a, "ip netns exec "+name, b.Over)
+		}
+		reach(t, a, "ip netns exec left", "198.51.100.12")
+		reach(t, a, "ip netns exec right", a.Over)
+	})
+}

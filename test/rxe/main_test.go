@@ -1,0 +1,123 @@
+// Package rxe tests goipoib on libibverbs and Soft-RoCE, in two guests with Debian's two kernels.
+//
+// The guests first test each other over a cable. Then each runs this same program once for each of
+// its cases, so that `go test -run TestRXE/6.12/MTU` picks one as usual.
+package rxe
+
+import (
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/goipoib/goipoib/internal/lab"
+	"github.com/goipoib/goipoib/internal/vm"
+)
+
+var (
+	inGuest   = flag.Bool("guest", false, "this is the copy in a guest")
+	ibvTests  = flag.String("ibv-tests", "", "in a guest, the test program of verbs/ibv")
+	rxeScript = filepath.Join("..", "..", "hack", "rxe-setup.sh")
+)
+
+type testCase struct {
+	name string
+	run  func(*testing.T)
+}
+
+// What depends on the kernel's rxe runs on both. The rest is shared out, so that they end together.
+var cases = map[vm.Kernel][]testCase{
+	vm.Linux612: {
+		{"Verbs", testVerbs},
+		{"Check", testCheck},
+		{"BuiltInPeer", testBuiltInPeer},
+		{"BadDatagrams", testBadDatagrams},
+		{"Recovery", testRecovery},
+		{"Underlays", testUnderlays},
+		{"MTU", testMTU},
+		{"DeadHosts", testDeadHosts},
+	},
+	vm.Linux61: {
+		{"Verbs", testVerbs},
+		{"Check", testCheck},
+		{"BadDatagrams", testBadDatagrams},
+		{"QPGroups", testQPGroups},
+		{"Networking", testNetworking},
+		{"Disable", testDisable},
+		{"StartErrors", testStartErrors},
+		{"Unprivileged", testUnprivileged},
+	},
+}
+
+func TestRXE(t *testing.T) {
+	var guests map[vm.Kernel]*vm.Guest
+	var self string
+	if !*inGuest {
+		self = commandForGuests(t)
+		a, b := vm.BootPair(t, vm.Options{Kernel: vm.Linux612}, vm.Options{Kernel: vm.Linux61})
+		guests = map[vm.Kernel]*vm.Guest{vm.Linux612: a, vm.Linux61: b}
+		t.Run("Cable", func(t *testing.T) { testCable(t, a.For(t), b.For(t)) })
+	}
+	for kernel, own := range cases {
+		t.Run(string(kernel), func(t *testing.T) {
+			t.Parallel()
+			g := guests[kernel]
+			if g != nil {
+				g.For(t).Run("rmmod virtio_net; modprobe -a rdma_rxe veth bridge; ip netns attach %s 1", initialNetns)
+			}
+			for _, c := range own {
+				if g != nil {
+					c.run = func(t *testing.T) { runInGuest(t, g.For(t), self) }
+				}
+				t.Run(c.name, c.run)
+			}
+		})
+	}
+}
+
+// commandForGuests builds what the guests need, and returns how to start this program in one.
+func commandForGuests(t *testing.T) string {
+	for kernel := range cases {
+		vm.Require(t, kernel)
+	}
+	self, err := os.Executable()
+	must(t, err)
+	ibv := filepath.Join(t.TempDir(), "ibv.test")
+	if output, err := exec.Command("go", "test", "-c", "-tags", "rdma", "-o", ibv, "../../verbs/ibv").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	return "GOIPOIB=" + vm.Quote(lab.Binary(t), self, "-guest", "-ibv-tests", ibv, "-test.v", "-test.timeout", "4m")
+}
+
+func runInGuest(t *testing.T, g *vm.Guest, self string) {
+	output, err := g.Try("%s -test.run '^%s$'", self, strings.ReplaceAll(t.Name(), "/", "$/^"))
+	t.Log(output)
+	if err != nil || !strings.Contains(output, "--- PASS: "+t.Name()+" ") {
+		t.Fatalf("it did not pass. The kernel's log ends:\n%s", g.Run("dmesg | tail -n 15"))
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func requireText(t *testing.T, output string, wanted ...string) {
+	t.Helper()
+	for _, text := range wanted {
+		if !strings.Contains(output, text) {
+			t.Errorf("%q is missing from:\n%s", text, output)
+		}
+	}
+}
+
+func requireCount(t *testing.T, output, text string, want int) {
+	t.Helper()
+	if got := strings.Count(output, text); got != want {
+		t.Errorf("%q occurs %d times, want %d, in:\n%s", text, got, want, output)
+	}
+}

@@ -1,0 +1,169 @@
+package rxe
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+
+	"github.com/goipoib/goipoib/internal/lab"
+)
+
+// testNetworking runs each check on one set of hosts, in which rxe has the part that goipoib could get wrong.
+func testNetworking(t *testing.T) {
+	f := newFabric(t, lab.Options{Hosts: 2})
+	capture := f.Switch.Spawn("tcpdump", "-Z", "root", "-lnv", "-c", "6", "-i", f.rxe.Port(), "udp port 4791 and src "+f.rxe.Under.String())
+	capture.WaitOutput(lab.Patience, "listening")
+	f.up(t, "--tclass", "104")
+	for _, h := range []*lab.Host{f.rxe, f.Hosts[0], f.Hosts[1]} {
+		h.IP(fmt.Sprintf("addr add %v/64 dev gib0 nodad", h.Over6))
+	}
+	for _, c := range []struct {
+		name string
+		run  func(t *testing.T, rxe, a, b *lab.Host)
+	}{
+		{"TrafficClass", func(t *testing.T, _, _, _ *lab.Host) { checkTrafficClass(t, capture) }},
+		{"IPv6", checkIPv6},
+		{"Gateway", checkGateway},
+		{"Broadcast", checkBroadcast},
+		{"Multicast", checkMulticast},
+		{"MovingAddress", checkMovingAddress},
+		{"Unreachable", checkUnreachable},
+		{"Addresses", checkAddresses},
+	} {
+		t.Run(c.name, func(t *testing.T) { c.run(t, f.rxe.For(t), f.Hosts[0].For(t), f.Hosts[1].For(t)) })
+	}
+}
+
+// The first datagrams are announcements to a group, and answers to ARP and ping.
+func checkTrafficClass(t *testing.T, capture *lab.Process) {
+	capture.Wait(lab.Patience)
+	requireCount(t, capture.Output(), "tos 0x68", 6)
+	requireText(t, capture.Output(), "> 239.192.255.255")
+}
+
+func checkIPv6(t *testing.T, rxe, a, _ *lab.Host) {
+	rxe.Transfer(a, a.Over6, 512<<10)
+	a.Transfer(rxe, rxe.Over6, 512<<10)
+	own := rxe.Addresses(lab.Interface)
+	i := slices.IndexFunc(own, netip.Addr.IsLinkLocalUnicast)
+	if i < 0 || slices.Contains(a.Addresses(lab.Interface), own[i]) {
+		t.Fatalf("no distinct link-local address among %v", own)
+	}
+	a.Reach(recovery, own[i].WithZone(lab.Interface))
+
+	rxe.IP(fmt.Sprintf("addr add %v/64 dev gib0", a.Over6))
+	lab.Eventually(t, recovery, "a duplicate is detected", func() bool { return rxe.OK("ip addr show gib0 | grep dadfailed") })
+	rxe.IP(fmt.Sprintf("addr del %v/64 dev gib0", a.Over6))
+}
+
+func checkGateway(_ *testing.T, rxe, a, b *lab.Host) {
+	behind := netip.MustParseAddr("203.0.113.1")
+	for _, gateway := range []*lab.Host{a, b} {
+		gateway.Sysctl("net/ipv4/conf/all/arp_ignore", "1")
+		gateway.IP(fmt.Sprintf("addr add %v/32 dev lo", behind))
+	}
+	for gateway, via := range map[*lab.Host]string{a: a.Over.String(), b: "inet6 " + b.Over6.String()} {
+		rxe.IP("route replace default via " + via + " dev gib0")
+		flow := rxe.Flow(gateway, behind, lab.FlowOptions{})
+		stop := flow.Start()
+		lab.Resumes(recovery, flow)
+		stop()
+	}
+	rxe.IP("route del default")
+}
+
+func checkBroadcast(t *testing.T, rxe, a, _ *lab.Host) {
+	for _, h := range []*lab.Host{rxe, a} {
+		h.IP("route add 255.255.255.255 dev gib0")
+	}
+	for _, addr := range []string{"198.51.100.255", "255.255.255.255"} {
+		// The kernel gives the sender a copy, so one from the fabric would be a duplicate.
+		for _, ends := range [][2]*lab.Host{{rxe, rxe}, {rxe, a}, {a, rxe}} {
+			flow := ends[0].Flow(ends[1], netip.MustParseAddr(addr), lab.FlowOptions{})
+			t.Cleanup(flow.RequirePerfect) // again, once any late copy has come
+			flow.Send(10)
+			flow.RequirePerfect()
+		}
+	}
+}
+
+func checkMulticast(t *testing.T, rxe, a, _ *lab.Host) {
+	for _, h := range []*lab.Host{rxe, a} {
+		h.IP("route add 239.1.0.0/16 dev gib0", "route add multicast ff15::/16 dev gib0 table local")
+	}
+	for _, group := range []netip.Addr{netip.MustParseAddr("239.1.2.3"), netip.MustParseAddr("ff15::123")} {
+		for _, ends := range [][2]*lab.Host{{rxe, a}, {a, rxe}} {
+			ends[1].IP(fmt.Sprintf("addr add %v dev gib0 autojoin", group))
+			flow := ends[0].Flow(ends[1], group, lab.FlowOptions{})
+			stop := flow.Start()
+			lab.Resumes(recovery, flow)
+			stop()
+			ends[1].IP(fmt.Sprintf("addr del %v dev gib0 autojoin", group))
+		}
+	}
+
+	// Having left, rxe's interface is given nothing. The unicast datagram comes after the others.
+	unwanted, fence := a.Flow(rxe, netip.MustParseAddr("239.1.2.3"), lab.FlowOptions{}), a.Flow(rxe, rxe.Over, lab.FlowOptions{})
+	lab.Eventually(t, recovery, "the group falls silent", func() bool {
+		before := rxe.Link(lab.Interface).Statistics.RxPackets
+		unwanted.Send(50)
+		fence.Send(1)
+		fence.RequirePerfect()
+		return rxe.Link(lab.Interface).Statistics.RxPackets-before < 10
+	})
+
+	var joins []string
+	rxe.Sysctl("net/ipv4/igmp_max_memberships", "300")
+	rxe.Sysctl("net/core/optmem_max", "131072") // the kernel keeps every autojoin on one socket
+	for n := range 200 {
+		joins = append(joins, fmt.Sprintf("addr add 239.1.9.%d dev gib0 autojoin", n))
+	}
+	rxe.IP(joins...)
+	for _, n := range []byte{0, 99, 199} {
+		flow := a.Flow(rxe, netip.AddrFrom4([4]byte{239, 1, 9, n}), lab.FlowOptions{})
+		stop := flow.Start()
+		lab.Resumes(recovery, flow)
+		stop()
+	}
+}
+
+// checkMovingAddress has rxe follow a move, and then announce one.
+func checkMovingAddress(_ *testing.T, rxe, a, b *lab.Host) {
+	for _, moving := range []netip.Prefix{netip.MustParsePrefix("198.51.100.50/32"), netip.MustParsePrefix("2001:db8:2::50/128")} {
+		change := func(h *lab.Host, verb string) { h.IP(fmt.Sprintf("addr %s %v dev gib0", verb, moving)) }
+		follow := func(sender, owner *lab.Host) {
+			flow := sender.Flow(owner, moving.Addr(), lab.FlowOptions{})
+			defer flow.Start()()
+			lab.Resumes(recovery, flow)
+		}
+		change(a, "add")
+		follow(rxe, a)
+		change(a, "del")
+		change(b, "add")
+		follow(rxe, b)
+		follow(a, b)
+		change(b, "del")
+		change(rxe, "add")
+		follow(a, rxe)
+	}
+}
+
+func checkUnreachable(t *testing.T, rxe, _, _ *lab.Host) {
+	output, _ := rxe.Try("ping -c1 -w20 198.51.100.99 & ping -c1 -w20 2001:db8:2::99 || true; wait")
+	requireText(t, output, "Destination Host Unreachable", "Address unreachable")
+}
+
+func checkAddresses(t *testing.T, rxe, a, b *lab.Host) {
+	second := netip.MustParseAddr("198.51.100.60")
+	rxe.IP(fmt.Sprintf("addr add %v/24 dev gib0", second), "addr add 203.0.113.10/31 dev gib0")
+	a.IP("addr add 203.0.113.11/31 dev gib0")
+	a.Reach(recovery, second)
+	a.Reach(recovery, netip.MustParseAddr("203.0.113.10"))
+
+	rxe.IP(fmt.Sprintf("addr del %v/24 dev gib0", second), "link set gib0 down", "link set gib0 up")
+	b.Reach(recovery, rxe.Over)
+	if output, err := b.Try("%s resolve %v", lab.Binary(t), second); err == nil {
+		t.Errorf("a removed address still answers:\n%s", output)
+	}
+}

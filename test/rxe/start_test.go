@@ -1,0 +1,63 @@
+package rxe
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/goipoib/goipoib/internal/lab"
+)
+
+// unprivileged returns a command that runs goipoib as nobody, with these capabilities and this RLIMIT_MEMLOCK.
+func unprivileged(t *testing.T, h *lab.Host, capabilities, memlock string) []string {
+	// That user may be unable to reach the checkout. The mode is the one that udev would give.
+	h.Feed("", "sh", "-ec", `cp -u "$0" /run/goipoib-for-all; chmod 666 /dev/net/tun`, lab.Binary(t))
+	return []string{
+		"prlimit", "--memlock=" + memlock, "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups",
+		"--inh-caps=" + capabilities, "--ambient-caps=" + capabilities, "/run/goipoib-for-all",
+	}
+}
+
+func testStartErrors(t *testing.T) {
+	rxe := newFabric(t, lab.Options{}).rxe
+	root := []string{lab.Binary(t)}
+	noLibrary := []string{"unshare", "-m", "sh", "-ec", `mount --bind /dev/null /usr/lib/*/libibverbs.so.1; exec "$0" "$@"`, lab.Binary(t)}
+	for _, c := range []struct {
+		name    string
+		command []string
+		flags   string
+		says    []string
+	}{
+		{"NoLibrary", noLibrary, "", []string{"libibverbs1", "ibverbs-providers"}},
+		{"NoLibraryForTheInterface", noLibrary, "--device eth0", []string{"4791", "libibverbs"}},
+		{"LowMemlock", unprivileged(t, rxe, "+net_admin", "65536"), "", []string{"RLIMIT_MEMLOCK is 64 KiB", "ulimit -l", "CAP_IPC_LOCK"}},
+		{"PKey", root, "--pkey 0x8001", []string{"lacks P_Key 0x8001", "[0xffff]"}},
+		{"MistypedDevice", root, "--device rex0", []string{"rex0", "rxe0"}},
+		{"MistypedPort", root, "--device rxe0:2", []string{"rxe0:1"}},
+		{"TakenPort", root, "--device eth0 --provider soft", []string{"4791", "rxe"}},
+		{"Peer", root, "--peer 192.0.2.1", []string{"peer", "built-in"}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			p := rxe.For(t).Spawn(slices.Concat(c.command, rxe.UpArgs(strings.Fields(c.flags)...))...)
+			if p.Wait(recovery) <= 0 || rxe.Link(lab.Interface) != nil {
+				t.Error("it did not fail cleanly")
+			}
+			requireText(t, p.Output(), c.says...)
+			t.Log(p.Output())
+		})
+	}
+}
+
+func testUnprivileged(t *testing.T) {
+	f := newFabric(t, lab.Options{Hosts: 1})
+	f.Hosts[0].Up()
+	for capabilities, memlock := range map[string]string{"+net_admin": "unlimited", "+net_admin,+ipc_lock": "65536"} {
+		t.Run(capabilities, func(t *testing.T) {
+			rxe := f.rxe.For(t)
+			daemon := rxe.Spawn(append(unprivileged(t, rxe, capabilities, memlock), rxe.UpArgs()...)...)
+			rxe.WaitUp(daemon)
+			exchange(rxe, f.Hosts[0].For(t), 256<<10)
+			daemon.Stop()
+		})
+	}
+}
