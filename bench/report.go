@@ -1,0 +1,173 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/goipoib/goipoib/internal/lab"
+)
+
+type report struct {
+	Date     string    `json:"date"`
+	CPU      string    `json:"cpu"`
+	CPUs     int       `json:"cpus"`
+	Kernel   string    `json:"kernel"`
+	Rounds   int       `json:"rounds"`
+	Seconds  int       `json:"seconds"`
+	Programs []program `json:"programs"`
+	Tables   []table   `json:"tables"`
+	Failures []string  `json:"failures,omitempty"`
+}
+
+type program struct {
+	Name     string `json:"name"`
+	Version  string `json:"version"`
+	Encrypts bool   `json:"encrypts"`
+}
+
+type table struct {
+	Case  string `json:"case"`
+	Link  string `json:"link"`
+	Title string `json:"title"`
+	Rows  []row  `json:"rows"`
+}
+
+type row struct {
+	Name    string   `json:"name"`
+	Results []result `json:"results"`
+}
+
+type result struct {
+	Name   string  `json:"name"`
+	Unit   string  `json:"unit"`
+	Median float64 `json:"median"`
+	Min    float64 `json:"min"`
+	Max    float64 `json:"max"`
+	// Ratio is the median of the ratios to the table's first row, each taken within one round.
+	Ratio   float64   `json:"ratio,omitempty"`
+	Samples []float64 `json:"samples"`
+}
+
+func kernelRelease(s *scope) (release string) {
+	s.scan("/proc/sys/kernel/osrelease", "%s", &release)
+	return release
+}
+
+var versionNumber = regexp.MustCompile(`v?\d+\.\d[^\s,]*|\(devel\)`)
+
+func newReport(s *scope, o *options) *report {
+	here := lab.Initial(s, 1)
+	r := &report{
+		Date: time.Now().Format(time.DateOnly), CPUs: runtime.NumCPU(), Kernel: kernelRelease(s), Rounds: o.rounds, Seconds: o.seconds,
+		CPU: strings.TrimSpace(here.Run("lscpu | sed -n 's/^Model name://p' | head -n 1")),
+	}
+	add := func(name string, encrypts bool, argv ...string) {
+		r.Programs = append(r.Programs, program{name, versionNumber.FindString(here.Feed("", argv...)), encrypts})
+	}
+	add("goipoib", false, lab.Binary(s), "version")
+	for _, c := range o.field {
+		if c.version != "" {
+			add(c.name, c.encrypts, strings.Fields(c.version)...)
+		}
+	}
+	add("iperf3", false, "iperf3", "--version")
+	return r
+}
+
+// quantile interpolates between the two nearest values.
+func quantile(values []float64, q float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	position := q * float64(len(sorted)-1)
+	below, above := sorted[int(position)], sorted[int(math.Ceil(position))]
+	return below + (above-below)*(position-math.Floor(position))
+}
+
+// summarise takes the figures of each round, which are nil if the turn failed.
+func summarise(rounds, baseline [][]figure) (results []result) {
+	first := slices.IndexFunc(rounds, func(figures []figure) bool { return figures != nil })
+	if first < 0 {
+		return nil
+	}
+	for i, f := range rounds[first] {
+		var samples, ratios []float64
+		for round, figures := range rounds {
+			if figures == nil {
+				continue
+			}
+			samples = append(samples, figures[i].value)
+			if base := baseline[round]; base != nil && base[i].value > 0 {
+				ratios = append(ratios, figures[i].value/base[i].value)
+			}
+		}
+		r := result{Name: f.name, Unit: f.unit, Median: quantile(samples, 0.5), Min: slices.Min(samples), Max: slices.Max(samples), Samples: samples}
+		if ratios != nil {
+			r.Ratio = quantile(ratios, 0.5)
+		}
+		results = append(results, r)
+	}
+	return results
+}
+
+func (r *report) conditions() string {
+	return fmt.Sprintf("%d CPUs (%s) shared by both hosts, Linux %s. Medians of %d interleaved rounds of %d s.", r.CPUs, r.CPU, r.Kernel, r.Rounds, r.Seconds)
+}
+
+func (r *report) printHeader(w io.Writer) {
+	fmt.Fprintln(w, r.conditions())
+	for _, p := range r.Programs {
+		note := ""
+		if p.Encrypts {
+			note = ": it encrypts, and goipoib does not"
+		}
+		fmt.Fprintf(w, "  %s %s%s\n", p.Name, p.Version, note)
+	}
+	fmt.Fprintln(w, "Ratios are to a table's first contender, round by round. CPU time is the whole machine's, with iperf3's.")
+}
+
+// digits gives three significant digits, and no exponent.
+func digits(v float64) string {
+	decimals := 0
+	for limit := 99.95; v < limit && decimals < 3; limit /= 10 {
+		decimals++
+	}
+	return fmt.Sprintf("%.*f", decimals, v)
+}
+
+// columns returns the results of the first row that has any. All others have the same, or none.
+func (t *table) columns() []result {
+	for _, r := range t.Rows {
+		if len(r.Results) > 0 {
+			return r.Results
+		}
+	}
+	return nil
+}
+
+func (t *table) print(out io.Writer) {
+	fmt.Fprintf(out, "\n%s\n", t.Title)
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, "  \t\tMEDIAN\tRANGE\tRATIO")
+	for i, column := range t.columns() {
+		heading := column.Name + " (" + column.Unit + ")"
+		for _, r := range t.Rows {
+			if len(r.Results) == 0 {
+				fmt.Fprintf(w, "  %s\t%s\tfailed\t\t\n", heading, r.Name)
+			} else {
+				v, ratio := r.Results[i], "-"
+				if v.Ratio > 0 {
+					ratio = fmt.Sprintf("%.2f", v.Ratio)
+				}
+				fmt.Fprintf(w, "  %s\t%s\t%s\t%s-%s\t%s\n", heading, r.Name, digits(v.Median), digits(v.Min), digits(v.Max), ratio)
+			}
+			heading = ""
+		}
+	}
+	w.Flush()
+}

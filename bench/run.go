@@ -1,0 +1,153 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+type options struct {
+	cases, links, contenders, variants []string
+	rings                              []int
+	rounds, seconds                    int
+	busyPoll                           time.Duration
+	jsonPath, svgPath                  string
+
+	field []contender // those chosen and installed
+}
+
+func newRunCommand() *cobra.Command {
+	var o options
+	contenders := []string{"goipoib"}
+	for _, c := range rivals {
+		contenders = append(contenders, c.name)
+	}
+	linkNames := []string{links[0].name, links[1].name}
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Measure goipoib beside other tunnels, in interleaved rounds",
+		Example: `  bench run --json results.json --svg chart.svg
+  bench run --cases rings --rings 1,2,4,8,16,32 --links veth
+  bench run --cases tunnels --contenders goipoib --variant '--cpus none' --rounds 7`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := errors.Join(o.validate(), chosenFrom("cases", o.cases, caseNames), chosenFrom("links", o.links, linkNames),
+				chosenFrom("contenders", o.contenders, contenders), requireRoot(cmd, args)); err != nil {
+				return err
+			}
+			return within(cmd.Context(), o.run)
+		},
+	}
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.StringSliceVar(&o.cases, "cases", caseNames, "what to measure")
+	f.StringSliceVar(&o.links, "links", linkNames, "veth passes batches whole; wire cuts them into single datagrams")
+	f.StringSliceVar(&o.contenders, "contenders", contenders, "who runs in the cases tunnels and 1500")
+	f.StringArrayVar(&o.variants, "variant", nil, "one more contender: goipoib with these `flags`")
+	f.IntVar(&o.rounds, "rounds", 3, "how often each contender has a turn")
+	f.IntVar(&o.seconds, "seconds", 2, "the length of each measurement")
+	f.IntSliceVar(&o.rings, "rings", []int{1, 2, 4, 8}, "the counts in the case rings")
+	f.DurationVar(&o.busyPoll, "busy-poll", 200*time.Microsecond, "how long rings spin in the case busy-poll")
+	f.StringVar(&o.jsonPath, "json", "", "write every sample to this `file`")
+	f.StringVar(&o.svgPath, "svg", "", "draw a chart in this `file`")
+	return cmd
+}
+
+func chosenFrom(flag string, chosen, offered []string) error {
+	if len(chosen) == 0 || slices.ContainsFunc(chosen, func(name string) bool { return !slices.Contains(offered, name) }) {
+		return fmt.Errorf("--%s %q: choose from %s", flag, strings.Join(chosen, ","), strings.Join(offered, ", "))
+	}
+	return nil
+}
+
+func (o *options) validate() error {
+	if o.rounds < 1 || o.seconds < 1 {
+		return errors.New("--rounds and --seconds must be at least 1")
+	}
+	if len(o.rings) == 0 || slices.ContainsFunc(o.rings, func(n int) bool { return n < 1 || n > 64 || n&(n-1) != 0 }) {
+		return fmt.Errorf("--rings %v: use powers of two up to 64", o.rings)
+	}
+	return nil
+}
+
+func (o *options) chooseField(s *scope) {
+	for _, c := range slices.Insert(slices.Clone(rivals), 2, goipoib()) {
+		if !slices.Contains(o.contenders, c.name) {
+			continue
+		}
+		if i := slices.IndexFunc(c.programs, func(p string) bool { return !installed(p) }); i >= 0 {
+			s.Logf("Leaving out %s: %s is not installed.", c.name, c.programs[i])
+			continue
+		}
+		o.field = append(o.field, c)
+	}
+	for _, flags := range o.variants {
+		o.field = append(o.field, goipoib(strings.Fields(flags)...))
+	}
+}
+
+// run carries on past a failed turn, and saves after each table, so that a long run is never lost.
+func (o *options) run(s *scope) {
+	s.require("ip", "ss", "ping", "iperf3", "ethtool")
+	o.chooseField(s)
+	r := newReport(s, o)
+	s.check(o.save(r))
+	r.printHeader(os.Stdout)
+	for _, name := range o.cases {
+		for _, h := range o.heats(name) {
+			t := table{Case: h.name, Link: h.link, Title: h.title}
+			failed := func(what string, err error) {
+				if s.checkpoint(); err != nil {
+					r.Failures = append(r.Failures, fmt.Sprintf("%s, %s, %s: %v", h.name, h.link, what, err))
+				}
+			}
+			failed("setting up", within(s.ctx, func(s *scope) { t.Rows = race(s, h.entries(s), o.rounds, failed) }))
+			r.Tables = append(r.Tables, t)
+			t.print(os.Stdout)
+			s.check(o.save(r))
+		}
+	}
+	if len(r.Failures) > 0 {
+		s.Fatalf("some turns failed, and are left out:\n%s", strings.Join(r.Failures, "\n"))
+	}
+}
+
+// race gives each entry a turn in every round. The order rotates, so that the machine's drift favours nobody.
+func race(s *scope, entries []entry, rounds int, failed func(what string, err error)) []row {
+	results := make([][][]figure, len(entries))
+	for round := range rounds {
+		for turn := range entries {
+			i := (round + turn) % len(entries)
+			var figures []figure
+			failed(entries[i].name, within(s.ctx, func(s *scope) { figures = entries[i].measure(s) }))
+			results[i] = append(results[i], figures)
+		}
+	}
+	rows := make([]row, len(entries))
+	for i, e := range entries {
+		rows[i] = row{e.name, summarise(results[i], results[0])}
+	}
+	return rows
+}
+
+func (o *options) save(r *report) error {
+	if o.jsonPath != "" {
+		text, err := json.MarshalIndent(r, "", " ")
+		if err != nil {
+			return err
+		}
+		if err := os.WriteFile(o.jsonPath, append(text, '\n'), 0o644); err != nil {
+			return err
+		}
+	}
+	if o.svgPath != "" {
+		return os.WriteFile(o.svgPath, r.chart(), 0o644)
+	}
+	return nil
+}

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/goipoib/goipoib/internal/lab"
+	"github.com/goipoib/goipoib/internal/vm"
+)
+
+const (
+	perftestPort = 18515
+	// Emulation needs longer to reach its pace.
+	leastEmulatedSeconds = 4
+)
+
+// rxeEntries boots two guests, and returns raw UD sends and TCP through goipoib between them.
+func rxeEntries(s *scope, seconds int) []entry {
+	s.require("ib_send_bw", "rdma")
+	binary := lab.Binary(s)
+	seconds = max(seconds, leastEmulatedSeconds)
+	a, b := vm.BootPair(s, vm.Options{}, vm.Options{})
+	for _, g := range []*vm.Guest{a, b} {
+		s.checkpoint()
+		g.Run("modprobe rdma_rxe; rdma link add rxe0 type rxe netdev eth0")
+		g.Run("%s up %s --device rxe0 --address %v/24 >/tmp/goipoib.log 2>&1 &", vm.Quote(binary), lab.Interface, g.Over)
+	}
+	await(s, a, "ping -c 1 -W 1 %v", b.Over)
+
+	// serve starts a server on b, and then its client on a. It returns what both wrote.
+	serve := func(s *scope, port int, server, client string) (string, string) {
+		a, b := a.For(s), b.For(s)
+		b.Run("rm -f /tmp/served; (timeout %d %s >/tmp/server 2>&1 || true; touch /tmp/served) >/dev/null 2>&1 &", seconds+60, server)
+		await(s, b, "ss -Hltn sport = %d | grep -q .", port)
+		output := a.Run("timeout %d %s", seconds+60, client)
+		await(s, b, "test -e /tmp/served")
+		return b.Run("cat /tmp/server"), output
+	}
+	return []entry{
+		{"ib_send_bw -c UD", func(s *scope) []figure {
+			command := fmt.Sprint("ib_send_bw -c UD -d rxe0 -x 1 -s 4096 -F --report_gbits -D ", seconds)
+			receiver, _ := serve(s, perftestPort, command, fmt.Sprint(command, " ", b.Under))
+			rate, err := parsePerftest(receiver)
+			s.check(err)
+			return []figure{{"Delivered", "Mb/s", rate * 1e3}}
+		}},
+		{"goipoib, " + tcpName(1), func(s *scope) []figure {
+			_, output := serve(s, iperfPort, "iperf3 --server --one-off", fmt.Sprintf("iperf3 --json --client %v --time %d", b.Over, seconds))
+			d, err := parseIperf(output)
+			s.check(err)
+			return []figure{{"Delivered", "Mb/s", d.BitsPerSecond / 1e6}}
+		}},
+	}
+}
+
+func await(s *scope, g *vm.Guest, format string, args ...any) {
+	lab.Eventually(s, lab.Patience, fmt.Sprintf("in guest %d: %s", g.N, fmt.Sprintf(format, args...)), func() bool {
+		s.checkpoint()
+		return g.OK(format, args...)
+	})
+}
+
+// parsePerftest returns the gigabits a second in ib_send_bw's table. The column of message rates has more digits.
+func parsePerftest(output string) (float64, error) {
+	for line := range strings.Lines(output) {
+		if row := strings.Fields(line); len(row) == 5 && row[0] == "4096" {
+			millions, err := strconv.ParseFloat(row[4], 64)
+			return millions * 4096 * 8 / 1e3, err
+		}
+	}
+	return 0, fmt.Errorf("ib_send_bw reports no result: %s", output)
+}
