@@ -18,6 +18,7 @@ type Address struct {
 	Subnet    netip.Prefix // what it puts on the link: its own subnet, or its peer's
 	Tentative bool         // duplicate detection has not passed
 	Duplicate bool         // duplicate detection has failed
+	Invented  bool         // by the kernel, for a link without an address to derive it from
 }
 
 // Addresses lists a link's addresses, IPv4 first.
@@ -45,6 +46,7 @@ func Addresses(handle *netlink.Handle, ifindex int) ([]Address, error) {
 			Subnet:    netip.PrefixFrom(other.Unmap(), bits).Masked(),
 			Tentative: a.Flags&unix.IFA_F_TENTATIVE != 0,
 			Duplicate: a.Flags&unix.IFA_F_DADFAILED != 0,
+			Invented:  a.Flags&unix.IFA_F_STABLE_PRIVACY != 0,
 		})
 	}
 	return addresses, nil

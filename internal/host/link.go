@@ -1,0 +1,135 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/goipoib/goipoib/internal/rtnl"
+)
+
+// ErrGone means that the interface has left its namespace.
+var ErrGone = errors.New("the interface was deleted, or moved to another network namespace")
+
+// Link is one interface. It is not safe for concurrent use, but for Follow.
+type Link struct {
+	namespace *Namespace
+	link      netlink.Link
+	index     int
+	handle    *netlink.Handle
+	events    *rtnl.Events
+	groups    groupFiles
+}
+
+// OpenLink opens the interface that has an index in a namespace.
+func OpenLink(namespace *Namespace, index int) (*Link, error) {
+	l := &Link{namespace: namespace, index: index, link: &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}}
+	err := namespace.Do(func() (err error) {
+		if l.handle, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
+			return fmt.Errorf("open a netlink socket: %w", err)
+		}
+		l.events, err = rtnl.Subscribe(unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR,
+			unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE,
+			unix.RTNLGRP_NEXTHOP, unix.RTNLGRP_IPV6_NETCONF)
+		if err != nil {
+			return err
+		}
+		return l.groups.open()
+	})
+	if err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// Follow reports changes until Close: to the interface itself, and to anything that may move a route.
+func (l *Link) Follow(linkChanged, routesChanged func()) error {
+	return l.events.Follow(func(e rtnl.Event) {
+		if e.Concerns(l.index) || e.Type == unix.RTM_NEWNETCONF {
+			linkChanged()
+		}
+		routesChanged()
+	})
+}
+
+// Close ends any Follow, and leaves the interface as it is.
+func (l *Link) Close() {
+	l.groups.close()
+	if l.events != nil {
+		_ = l.events.Close()
+	}
+	if l.handle != nil {
+		l.handle.Close()
+	}
+}
+
+// State is what `ip link` shows.
+type State struct {
+	Name    string
+	Up      bool
+	MTU     int
+	Dropped uint64 // packets that the kernel could not queue for us
+}
+
+// State reads the interface's state.
+func (l *Link) State() (State, error) {
+	link, err := l.handle.LinkByIndex(l.index)
+	if errors.As(err, new(netlink.LinkNotFoundError)) {
+		return State{}, ErrGone
+	}
+	if err != nil {
+		return State{}, fmt.Errorf("read the interface's state: %w", err)
+	}
+	a := link.Attrs()
+	return State{Name: a.Name, Up: a.Flags&net.FlagUp != 0, MTU: a.MTU, Dropped: a.Statistics.TxDropped}, nil
+}
+
+// SetUp brings the interface up. With ARP on, the kernel joins solicited-node groups and detects duplicate
+// addresses. It still resolves no neighbour, since a TUN has no link addresses.
+func (l *Link) SetUp() error {
+	return wrap("bring the interface up", errors.Join(l.handle.LinkSetARPOn(l.link), l.handle.LinkSetUp(l.link)))
+}
+
+// SetMTU sets the MTU.
+func (l *Link) SetMTU(mtu int) error { return wrap("set the MTU", l.handle.LinkSetMTU(l.link, mtu)) }
+
+// SetMaxSegments limits how many segments the kernel puts in one large packet.
+func (l *Link) SetMaxSegments(n int) error {
+	return wrap("limit segmentation", l.handle.LinkSetGSOMaxSegs(l.link, n))
+}
+
+// Addresses lists the interface's addresses.
+func (l *Link) Addresses() ([]rtnl.Address, error) { return rtnl.Addresses(l.handle, l.index) }
+
+// AddAddress adds an address, unless the interface has it.
+func (l *Link) AddAddress(prefix netip.Prefix) error {
+	if err := l.handle.AddrAdd(l.link, addrOf(prefix)); !errors.Is(err, unix.EEXIST) {
+		return wrap("add address "+prefix.String(), err)
+	}
+	return nil
+}
+
+// RemoveAddress removes an address, if the interface has it.
+func (l *Link) RemoveAddress(prefix netip.Prefix) error {
+	if err := l.handle.AddrDel(l.link, addrOf(prefix)); !errors.Is(err, unix.EADDRNOTAVAIL) {
+		return wrap("remove address "+prefix.String(), err)
+	}
+	return nil
+}
+
+func addrOf(prefix netip.Prefix) *netlink.Addr {
+	ip := prefix.Addr()
+	return &netlink.Addr{IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(prefix.Bits(), ip.BitLen())}}
+}
+
+func wrap(action string, err error) error {
+	if err != nil {
+		return fmt.Errorf("%s: %w", action, err)
+	}
+	return nil
+}

@@ -1,0 +1,50 @@
+package host
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const sysctls = "/proc/sys/net"
+
+// PrepareIPv4 keeps a subnet's other addresses when its first is removed, so that a reload that replaces
+// one address leaves the rest alone.
+func (l *Link) PrepareIPv4(name string) error {
+	return l.namespace.Do(func() error { return setSysctl("1", "ipv4/conf", name, "promote_secondaries") })
+}
+
+// PrepareIPv6 stops the kernel from inventing a link-local address, and has it detect duplicates, as it does
+// not on a TUN. It does that quickly, so that an address which has moved here is announced within a second.
+// The kernel forgets all this whenever the MTU falls below IPv6's minimum.
+func (l *Link) PrepareIPv6(name string) error {
+	const generateNone = 1
+	return errors.Join(
+		wrap("turn off IPv6 address generation", l.handle.LinkSetIP6AddrGenMode(l.link, generateNone)),
+		l.namespace.Do(func() error {
+			return errors.Join(
+				setSysctl("1", "ipv6/conf", name, "accept_dad"),
+				setSysctl("0", "ipv6/conf", name, "router_solicitation_delay"),
+				setSysctl("250", "ipv6/neigh", name, "retrans_time_ms"))
+		}))
+}
+
+// IPv6 reports whether the interface has IPv6, and whether it is a router.
+func (l *Link) IPv6(name string) (enabled, forwards bool) {
+	_ = l.namespace.Do(func() error { // if it cannot be read, there is none
+		enabled = sysctl("ipv6/conf", name, "disable_ipv6") == "0"
+		forwards = enabled && sysctl("ipv6/conf", name, "forwarding") != "0"
+		return nil
+	})
+	return enabled, forwards
+}
+
+func setSysctl(value, table, name, key string) error {
+	return os.WriteFile(filepath.Join(sysctls, table, name, key), []byte(value), 0)
+}
+
+func sysctl(table, name, key string) string {
+	value, _ := os.ReadFile(filepath.Join(sysctls, table, name, key))
+	return strings.TrimSpace(string(value))
+}

@@ -1,0 +1,89 @@
+package ipoib
+
+import (
+	"errors"
+	"reflect"
+	"slices"
+)
+
+// Reload applies cfg's addresses, peers and allowed sources without disturbing traffic. It returns the
+// other settings that differ, named as the command's flags, which need a restart.
+func (i *Interface) Reload(cfg Config) (needRestart []string, err error) {
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	cfg = cfg.clone()
+	if !i.locked(func() { needRestart, err = i.cfg.fixedChanges(&cfg), i.apply(&cfg) }) {
+		return nil, errClosed
+	}
+	return needRestart, err
+}
+
+func (i *Interface) apply(cfg *Config) (err error) {
+	f := i.fabric
+	if f != nil {
+		if err := cfg.checkPeers(f); err != nil {
+			return err
+		}
+	}
+	// New addresses come first, so that their subnet's routes never go. But IPv6 knows an address by itself,
+	// without its length, so what is wanted is added again afterwards.
+	add := func() {
+		for _, prefix := range cfg.Addresses {
+			if !slices.Contains(i.cfg.Addresses, prefix) {
+				err = i.link.AddAddress(prefix)
+			}
+			if err != nil {
+				return
+			}
+		}
+	}
+	if add(); err != nil {
+		return err
+	}
+	var removals error
+	for _, prefix := range i.cfg.Addresses {
+		if !slices.Contains(cfg.Addresses, prefix) {
+			removals = errors.Join(removals, i.link.RemoveAddress(prefix))
+		}
+	}
+	add()
+
+	i.cfg.Addresses, i.cfg.Peers, i.cfg.Allow = cfg.Addresses, cfg.Peers, cfg.Allow
+	i.refreshAllowed()
+	if f != nil {
+		f.groups.setPeers(cfg.Peers)
+	}
+	i.followLink()
+	return errors.Join(err, removals)
+}
+
+// fixedChanges names the settings that differ, of those that are fixed while an interface runs.
+func (c *Config) fixedChanges(other *Config) (names []string) {
+	fixed := func(c *Config) map[string]any {
+		return map[string]any{
+			"name": c.Name, "device": c.Device, "provider": c.Provider, "gid": c.GID, "netns": c.Netns,
+			"rss": c.RSS, "tss": c.TSS, "cpus": [...]any{c.CPUs, c.Unpinned}, "rx-depth": c.RxDepth, "tx-depth": c.TxDepth,
+			"busy-poll": c.BusyPoll, "mtu": c.MTU, "pkey": c.PKey, "qkey": c.QKey, "tclass": c.TClass, "sl": c.SL,
+			"hop-limit": c.HopLimit, "disable": slices.Sorted(slices.Values(c.Disable)),
+		}
+	}
+	theirs := fixed(other)
+	for name, ours := range fixed(c) {
+		if !reflect.DeepEqual(ours, theirs[name]) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// clone returns a copy that shares nothing with its caller, and has nil for every empty list.
+func (c *Config) clone() Config {
+	clone := *c
+	clone.Addresses, clone.CPUs = copyOf(c.Addresses), copyOf(c.CPUs)
+	clone.Peers, clone.Allow, clone.Disable = copyOf(c.Peers), copyOf(c.Allow), copyOf(c.Disable)
+	return clone
+}
+
+func copyOf[T any](list []T) []T { return append([]T(nil), list...) }

@@ -1,0 +1,110 @@
+package ipoib
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/goipoib/goipoib/verbs"
+)
+
+// Snapshot is the state of an interface at one moment. Counters run from Open, across recoveries.
+type Snapshot struct {
+	Name       string
+	Netns      string
+	Provider   string     // "soft" or "ibv"
+	Port       verbs.Port // the last one opened; only Device is set until one has been
+	QPN        verbs.QPN  // the parent's
+	QKey       uint32
+	MTU        int // the interface's
+	FabricMTU  int // the largest IP packet that the fabric carries
+	Addresses  []netip.Prefix
+	Carrier    bool
+	WhyNot     string // why there is no carrier, with the fix
+	Up         bool   // the link is administratively up
+	Unanswered bool   // requests have left, and nothing has ever been heard from another host
+
+	TSSMode  string // "hardware", "software", or "none" without TSS children
+	MaskSize int    // bits of a source QPN that software TSS varies
+	CQMode   string // "extended", "classic", or "socket" on the built-in provider
+
+	// Offloads has every one of Offloads(), true if it is in use. Fallbacks has the same keys, and
+	// counts the times that each failed in use.
+	Offloads  map[verbs.Offload]bool
+	Fallbacks map[verbs.Offload]uint64
+
+	Groups    []Group
+	Rings     []Ring         // rss0…, tss0…, then the parent's receive and send sides
+	Drops     []Drop         // every reason, zeros included
+	Neighbors map[string]int // by state, zeros included
+
+	Recoveries       uint64 // times the fabric side came back after a loss
+	AddressConflicts uint64
+	AddressHandles   int
+	CachedRoutes     int
+	Resolutions      Histogram // how long neighbours took to answer
+}
+
+// Group is a multicast group that the interface receives.
+type Group struct {
+	MGID      verbs.GID    // as RFC 4391 forms it
+	Fabric    verbs.GID    // what it is on this fabric
+	Addresses []netip.Addr // the IP groups that it carries
+}
+
+// Ring is one direction of one ring.
+type Ring struct {
+	Direction string // "rx" or "tx"
+	Name      string // "0", "1", … or "parent"
+	QPN       verbs.QPN
+	CPU       int // -1 if it is not pinned
+
+	Packets, Bytes uint64 // datagrams that it wrote to the TUN, consumed, or sent
+	Handoffs       uint64 // datagrams that it passed to another ring
+	Batches        uint64
+
+	// These belong to the thread. The parent's two sides share one, and its receive side reports it.
+	Wakeups uint64
+	CPUTime time.Duration
+	Stalled bool // it has had work for seconds, and made no progress
+}
+
+// Drop counts the packets discarded for one reason.
+type Drop struct {
+	Direction, Reason string
+	Packets           uint64
+}
+
+// Histogram is a distribution of durations, in seconds.
+type Histogram struct {
+	Count   uint64
+	Sum     float64
+	Buckets map[float64]uint64 // cumulative counts by upper bound
+}
+
+// Neighbor is one entry of the neighbour table. GID, QPN, Flags and MTU are zero until it answers.
+type Neighbor struct {
+	Address netip.Addr
+	GID     verbs.GID
+	QPN     verbs.QPN
+	Flags   uint8
+	State   string
+	Age     time.Duration // since it was last heard from
+	MTU     int
+	Steered bool // we address its RSS children ourselves
+}
+
+// Resolution is what an RDMA program needs in order to reach an IP address.
+type Resolution struct {
+	Port    verbs.Port
+	QKey    uint32
+	NextHop Neighbor // the address itself, or its gateway
+}
+
+// Frame is one captured datagram.
+type Frame struct {
+	Time                time.Time
+	Outbound            bool
+	Source, Destination verbs.GID
+	SourceQPN, DestQPN  verbs.QPN
+	Data                []byte // the 4-byte IPoIB header and what follows; valid only during the call
+}

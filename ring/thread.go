@@ -1,0 +1,81 @@
+package ring
+
+import (
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Unpinned is the CPU of a thread that the scheduler may move.
+const Unpinned = -1
+
+// Thread is where a ring runs. Its counts go on from one ring to its successor.
+type Thread struct {
+	Name string
+	CPU  int
+
+	mu    sync.Mutex
+	tid   int           // zero between rings
+	spent time.Duration // by earlier rings
+
+	_       cacheLine
+	laps    atomic.Uint64
+	wakeups atomic.Uint64
+	asleep  atomic.Bool
+	_       cacheLine
+}
+
+// Wakeups returns how often the thread has slept and woken.
+func (t *Thread) Wakeups() uint64 { return t.wakeups.Load() }
+
+// Pulse returns a number that grows for as long as a busy thread keeps polling.
+func (t *Thread) Pulse() (laps uint64, busy bool) { return t.laps.Load(), !t.asleep.Load() }
+
+// CPUTime returns the processor time that the thread has used.
+func (t *Thread) CPUTime() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.spent + t.running()
+}
+
+func (t *Thread) running() time.Duration {
+	const perThreadSchedulerClock = 6 // as pthread_getcpuclockid(3) forms it
+	var now unix.Timespec
+	if t.tid == 0 || unix.ClockGettime(int32(^t.tid<<3|perThreadSchedulerClock), &now) != nil {
+		return 0
+	}
+	return time.Duration(now.Nano())
+}
+
+// run makes the calling goroutine's thread this one. It never unlocks it, so that Go destroys the thread
+// with the goroutine, and nothing else inherits its name and CPU.
+func (t *Thread) run(body func() error) error {
+	runtime.LockOSThread()
+	name := []byte(t.Name + "\x00")
+	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0); errno != 0 {
+		return fmt.Errorf("name the thread: %w", errno)
+	}
+	if t.CPU != Unpinned {
+		var set unix.CPUSet
+		set.Set(t.CPU)
+		// It fails only if the CPU has been taken from the process since it started. Unpinned beats stopped.
+		_ = unix.SchedSetaffinity(0, &set)
+	}
+
+	t.mu.Lock()
+	t.tid = unix.Gettid()
+	t.spent -= t.running() // the thread may have had other work before
+	t.mu.Unlock()
+	defer func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.spent += t.running()
+		t.tid = 0
+	}()
+	return body()
+}
