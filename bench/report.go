@@ -128,7 +128,7 @@ func (r *report) printHeader(w io.Writer) {
 		}
 		fmt.Fprintf(w, "  %s %s%s\n", p.Name, p.Version, note)
 	}
-	fmt.Fprintln(w, "Ratios are to a table's first contender, round by round. CPU time is the whole machine's, with iperf3's.")
+	fmt.Fprintln(w, "Ratios are to a table's first contender, round by round. CPU time is the whole machine's, iperf3 and all.")
 }
 
 // digits gives three significant digits, and no exponent.

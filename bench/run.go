@@ -90,6 +90,9 @@ func (o *options) chooseField(s *scope) {
 	for _, flags := range o.variants {
 		o.field = append(o.field, goipoib(strings.Fields(flags)...))
 	}
+	if len(o.field) == 0 {
+		s.Fatalf("none of the contenders is installed; `hack/packages.sh bench` installs them")
+	}
 }
 
 // run carries on past a failed turn, and saves after each table, so that a long run is never lost.
@@ -99,6 +102,7 @@ func (o *options) run(s *scope) {
 	r := newReport(s, o)
 	s.check(o.save(r))
 	r.printHeader(os.Stdout)
+	s.Logf("Each table follows its last round. Keep the machine otherwise idle.")
 	for _, name := range o.cases {
 		for _, h := range o.heats(name) {
 			t := table{Case: h.name, Link: h.link, Title: h.title}

@@ -39,19 +39,26 @@ func rxeEntries(s *scope, seconds int) []entry {
 	}
 	return []entry{
 		{"ib_send_bw -c UD", func(s *scope) []figure {
-			command := fmt.Sprint("ib_send_bw -c UD -d rxe0 -x 1 -s 4096 -F --report_gbits -D ", seconds)
-			receiver, _ := serve(s, perftestPort, command, fmt.Sprint(command, " ", b.Under))
-			rate, err := parsePerftest(receiver)
+			command := fmt.Sprint("ib_send_bw -c UD -d rxe0 -x 1 -s 4096 -F -D ", seconds)
+			receiver, sender := serve(s, perftestPort, command, fmt.Sprint(command, " ", b.Under))
+			delivered, err := parsePerftest(receiver)
 			s.check(err)
-			return []figure{{"Delivered", "Mb/s", rate * 1e3}}
+			sent, err := parsePerftest(sender)
+			s.check(err)
+			return rates(delivered, sent)
 		}},
 		{"goipoib, " + tcpName(1), func(s *scope) []figure {
 			_, output := serve(s, iperfPort, "iperf3 --server --one-off", fmt.Sprintf("iperf3 --json --client %v --time %d", b.Over, seconds))
 			d, err := parseIperf(output)
 			s.check(err)
-			return []figure{{"Delivered", "Mb/s", d.BitsPerSecond / 1e6}}
+			return rates(d.BitsPerSecond, d.BitsPerSecond)
 		}},
 	}
+}
+
+// rates has two figures, because nothing slows a UD sender that outruns its receiver.
+func rates(delivered, sent float64) []figure {
+	return []figure{{"Delivered", "Mb/s", delivered / 1e6}, {"UD as sent, TCP as delivered", "Mb/s", sent / 1e6}}
 }
 
 func await(s *scope, g *vm.Guest, format string, args ...any) {
@@ -61,12 +68,12 @@ func await(s *scope, g *vm.Guest, format string, args ...any) {
 	})
 }
 
-// parsePerftest returns the gigabits a second in ib_send_bw's table. The column of message rates has more digits.
+// parsePerftest returns the bits a second in ib_send_bw's table, from the message rate, which has the most digits.
 func parsePerftest(output string) (float64, error) {
 	for line := range strings.Lines(output) {
 		if row := strings.Fields(line); len(row) == 5 && row[0] == "4096" {
 			millions, err := strconv.ParseFloat(row[4], 64)
-			return millions * 4096 * 8 / 1e3, err
+			return millions * 1e6 * 4096 * 8, err
 		}
 	}
 	return 0, fmt.Errorf("ib_send_bw reports no result: %s", output)

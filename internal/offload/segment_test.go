@@ -47,9 +47,11 @@ func TestSegmentsAreThoseBuiltOneByOne(t *testing.T) {
 func TestChecksumIsCompletedOnce(t *testing.T) {
 	for name, f := range flows {
 		for size := range 4 {
-			b := f.large(pattern(size), 0)
-			if want := [][]byte{f.packet(pattern(size))}; !equal(cut(b), want) || !equal(cut(b), want) {
-				t.Errorf("%s: got %x, want %x", name, b[HeaderLen:], want)
+			b, want := f.large(pattern(size), 0), [][]byte{f.packet(pattern(size))}
+			for range 2 {
+				if got := cut(b); !equal(got, want) {
+					t.Errorf("%s: got %x, want %x", name, got, want)
+				}
 			}
 		}
 	}
