@@ -31,8 +31,8 @@ func (s *standstill) stalled() bool { return s.ticks >= stallTicks }
 // checkProgress fails if a send queue has stopped completing, which a rebuild cures. A thread that is stuck
 // cannot be stopped, so that is only reported, in the Snapshot, for a supervisor to act on.
 func (r *rings) checkProgress() error {
-	for _, s := range r.fabric.layout.seats() {
-		s.pulse.loop.look(s.thread.Pulse())
+	for n, s := range r.fabric.layout.seats() {
+		s.pulse.loop.look(r.all[n].Pulse())
 	}
 	for _, o := range r.outlets {
 		queue := &o.seat.pulse.queue

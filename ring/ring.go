@@ -5,6 +5,8 @@ package ring
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -51,7 +53,11 @@ type Ring struct {
 	waits    Waits
 	done     chan struct{} // nil until it is started
 
+	watchMu sync.Mutex
+	watched Waits // a copy of waits, for Pulse
+
 	_        cacheLine
+	laps     atomic.Uint64
 	sleeping atomic.Bool
 	stopping atomic.Bool
 	_        cacheLine
@@ -90,6 +96,16 @@ func (r *Ring) Wake() {
 	}
 }
 
+// Pulse returns a number that grows as the ring polls, and whether it has cause to. A ring that has been
+// woken, but cannot get its CPU, is busy.
+func (r *Ring) Pulse() (laps uint64, busy bool) {
+	r.watchMu.Lock()
+	waits := slices.Clone(r.watched)
+	r.watchMu.Unlock()
+	ready, _ := unix.Poll(waits, 0)
+	return r.laps.Load(), ready > 0 || !r.sleeping.Load()
+}
+
 // Stop ends the ring's thread and waits for it.
 func (r *Ring) Stop() {
 	r.stopping.Store(true)
@@ -126,7 +142,7 @@ func (r *Ring) serve() error {
 }
 
 func (r *Ring) poll() (most Progress, err error) {
-	r.thread.laps.Add(1)
+	r.laps.Add(1)
 	for _, s := range r.sources {
 		progress, err := s.Poll()
 		if err != nil {
@@ -159,9 +175,12 @@ func (r *Ring) sleep() error {
 		}
 	}
 
-	r.thread.asleep.Store(true)
+	if !slices.Equal(r.waits, r.watched) {
+		r.watchMu.Lock()
+		r.watched = append(r.watched[:0], r.waits...)
+		r.watchMu.Unlock()
+	}
 	_, err := unix.Poll(r.waits, -1)
-	r.thread.asleep.Store(false)
 	r.thread.wakeups.Add(1)
 	if r.waits[0].Revents != 0 {
 		r.bell.Silence()

@@ -24,17 +24,12 @@ type Thread struct {
 	spent time.Duration // by earlier rings
 
 	_       cacheLine
-	laps    atomic.Uint64
 	wakeups atomic.Uint64
-	asleep  atomic.Bool
 	_       cacheLine
 }
 
 // Wakeups returns how often the thread has slept and woken.
 func (t *Thread) Wakeups() uint64 { return t.wakeups.Load() }
-
-// Pulse returns a number that grows for as long as a busy thread keeps polling.
-func (t *Thread) Pulse() (laps uint64, busy bool) { return t.laps.Load(), !t.asleep.Load() }
 
 // CPUTime returns the processor time that the thread has used.
 func (t *Thread) CPUTime() time.Duration {

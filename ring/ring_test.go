@@ -1,0 +1,133 @@
+package ring
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goipoib/goipoib/verbs"
+)
+
+func counting(q *fakeRecvQueue, count *atomic.Int64) *Receiver {
+	return &Receiver{Queue: q, Handle: func(batch []verbs.Datagram) { count.Add(int64(len(batch))) }}
+}
+
+func TestCompletionBetweenPollAndArmingIsNotLost(t *testing.T) {
+	var q fakeRecvQueue
+	q.open(t)
+	q.beforeArm = sync.OnceFunc(func() { q.deliver("too early for an event") })
+	var received atomic.Int64
+	start(t, newRing(t, 0), counting(&q, &received))
+	await(t, "the datagram is received", func() bool { return received.Load() == 1 })
+}
+
+func TestProviderThatCannotMissIsSparedAPoll(t *testing.T) {
+	for neverLate, want := range map[bool]int{true: 1, false: 2} {
+		q := fakeRecvQueue{fakeCQ: fakeCQ{neverLate: neverLate}}
+		q.open(t)
+		r := newRing(t, 0)
+		r.Add(counting(&q, new(atomic.Int64)))
+		q.beforeArm = func() { r.stopping.Store(true); r.bell.Ring() } // one lap, up to the sleep
+		if err := r.serve(); err != nil || q.polls != want {
+			t.Errorf("never late = %v: %d polls, error %v; want %d", neverLate, q.polls, err, want)
+		}
+	}
+}
+
+func TestEveryWakeUpArrives(t *testing.T) {
+	var q fakeRecvQueue
+	q.open(t)
+	r := newRing(t, 0)
+	answered := make(chan struct{}, 1)
+	handoff, err := NewHandoff(4096, r, func(p []Parcel[int]) int { answered <- struct{}{}; return len(p) })
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { handoff.Close() })
+	start(t, r, handoff, &Receiver{Queue: &q, Handle: func([]verbs.Datagram) { answered <- struct{}{} }})
+	for n := range 2000 {
+		if n%2 == 0 {
+			q.deliver("ping")
+		} else {
+			handoff.Put(n, nil, nil)
+			handoff.Publish()
+		}
+		select {
+		case <-answered:
+		case <-time.After(patience):
+			t.Fatalf("wake-up %d was lost", n)
+		}
+	}
+}
+
+func TestThreadIsNamedAndPinned(t *testing.T) {
+	var allowed unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		t.Fatal(err)
+	}
+	cpu := 1023
+	for !allowed.IsSet(cpu) {
+		cpu--
+	}
+	thread := &Thread{Name: "rss7", CPU: cpu}
+	var name []byte
+	var got unix.CPUSet
+	done := make(chan error)
+	go func() {
+		done <- thread.run(func() (err error) {
+			name, err = os.ReadFile("/proc/thread-self/comm")
+			return errors.Join(err, unix.SchedGetaffinity(0, &got))
+		})
+	}()
+	if err := <-done; err != nil || string(name) != "rss7\n" || got.Count() != 1 || !got.IsSet(cpu) {
+		t.Errorf("thread %q on %d CPUs, error %v; want rss7 on CPU %d alone", name, got.Count(), err, cpu)
+	}
+	if thread.CPUTime() <= 0 {
+		t.Errorf("CPU time %v after the thread has ended", thread.CPUTime())
+	}
+}
+
+func TestFailureNamesTheRing(t *testing.T) {
+	broken := errors.New("broken")
+	r := newRing(t, 0)
+	r.Add(&Receiver{Queue: &fakeRecvQueue{err: broken}})
+	failed := make(chan error, 1)
+	r.Start(func(err error) { failed <- err })
+	defer r.Stop()
+	if err := <-failed; !errors.Is(err, broken) || !strings.Contains(err.Error(), "test0") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestBusyPollSpinsAfterWorkAndThenSleeps(t *testing.T) {
+	var q fakeRecvQueue
+	q.open(t)
+	q.deliver("work")
+	var asleepAt atomic.Int64
+	began := time.Now()
+	q.beforeArm = sync.OnceFunc(func() { asleepAt.Store(int64(time.Since(began))) })
+	const spin = 50 * time.Millisecond
+	start(t, newRing(t, spin), counting(&q, new(atomic.Int64)))
+	await(t, "the ring sleeps", func() bool { return asleepAt.Load() != 0 })
+	if got := time.Duration(asleepAt.Load()); got < spin {
+		t.Errorf("slept after %v, want at least %v", got, spin)
+	}
+}
+
+func TestPulseTellsIdleFromStuck(t *testing.T) {
+	var q fakeRecvQueue
+	q.open(t)
+	r, release := newRing(t, 0), make(chan struct{})
+	start(t, r, &Receiver{Queue: &q, Handle: func([]verbs.Datagram) { <-release }})
+	defer close(release)
+	busy := func() bool { _, busy := r.Pulse(); return busy }
+	await(t, "it is idle", func() bool { return q.pollCount() == 2 && !busy() })
+	q.deliver("never finished")
+	await(t, "it is busy", busy)
+}
