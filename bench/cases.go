@@ -27,8 +27,8 @@ func (o *options) heats(name string) []heat {
 	plain := goipoib()
 	switch name {
 	case "tunnels":
-		// Latency goes first, before a flood has left anything queued.
-		return o.onLinks(name, "Tunnels, inner MTU 4092", lab.DefaultMTU, all(o.field, roundTrips, tcp(1), tcp(8), smallUDP))
+		// The flood goes last, because it leaves queues full.
+		return o.onLinks(name, "Tunnels, inner MTU 4092", lab.DefaultMTU, all(o.field, tcp(1), tcp(8), roundTrips, smallUDP))
 	case "1500":
 		return o.onLinks(name, "Tunnels on a 1500-byte underlay, inner MTU 1440", 1500, all(o.field, tcp(1)))
 	case "paths":
