@@ -1,0 +1,153 @@
+package config
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+
+	"github.com/goipoib/goipoib/ipoib"
+	"github.com/goipoib/goipoib/verbs"
+)
+
+const (
+	examplePath = "../../packaging/example.toml"
+	plain       = "[interface.gib0]\ndevice = \"eth0\"\n"
+)
+
+func load(t *testing.T, text string) (Daemon, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "a.toml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return Load(path)
+}
+
+func expect(t *testing.T, text string, want Daemon) {
+	t.Helper()
+	if got, err := load(t, text); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("loading %q:\n got %+v, %v\nwant %+v", text, got, err, want)
+	}
+}
+
+func prefixes(text string) []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix(text)} }
+
+func TestExample(t *testing.T) {
+	text, err := os.ReadFile(examplePath)
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect(t, string(text), Daemon{Metrics: DefaultMetrics, Interfaces: []ipoib.Config{
+		{Name: "gib0", Device: "eth0", Addresses: prefixes("198.51.100.1/24")},
+	}})
+
+	uncommented := regexp.MustCompile(`(?m)^#(\S)`).ReplaceAllString(string(text), "$1")
+	for _, name := range settingNames() {
+		if !strings.Contains(uncommented, "\n"+name+" = ") {
+			t.Errorf("the example lacks %s", name)
+		}
+	}
+	expect(t, uncommented, Daemon{Metrics: DefaultMetrics, Interfaces: []ipoib.Config{
+		{
+			Name: "gib0", Device: "eth0", Addresses: prefixes("198.51.100.1/24"), Provider: "auto",
+			GID: netip.MustParseAddr("192.0.2.1"), Netns: "tenant",
+			Peers: []netip.Addr{netip.MustParseAddr("192.0.2.2")}, Allow: prefixes("192.0.2.0/24"),
+			PKey: 0xFFFF, QKey: 0x0B1B, MTU: 1444, TClass: 104, SL: 3, HopLimit: 64,
+			RSS: 4, TSS: 4, CPUs: []int{0, 1, 2, 3}, RxDepth: 1024, TxDepth: 256, BusyPoll: 50 * time.Microsecond,
+			Disable: []verbs.Offload{verbs.UDPSegment},
+		},
+		{Name: "gib1", Device: "eth0", PKey: 0x8001, Addresses: prefixes("203.0.113.1/24")},
+	}})
+}
+
+func TestFilesAsPeopleWriteThem(t *testing.T) {
+	const clean = plain + "pkey = 0x8001\ncpus = \"1-2\"\naddress = [\"198.51.100.1/24\"]\n"
+	with := func(old, replacement string) string { return strings.ReplaceAll(clean, old, replacement) }
+	for _, text := range []string{
+		clean,
+		with("\n", "\r\n"),
+		"\uFEFF" + with("\n", "\r\n"),
+		strings.TrimSuffix(clean, "\n"),
+		with("\n", " \t# naïve\n\n\t"),
+		with("0x8001", `"0x8001"`),
+		with("0x8001", `' 0X8001 '`),
+		with("0x8001", "32769"),
+		with("0x8001", `"32769"`),
+		with(`"1-2"`, "[1, 2]"),
+		with(`"1-2"`, `"1, 2"`),
+		with(`["198.51.100.1/24"]`, `"198.51.100.1/24"`),
+		with(`"eth0"`, "\"eth0\"\npeer = []"),
+		`interface.gib0 = {device = "eth0", pkey = 0x8001, cpus = "1-2", address = "198.51.100.1/24"}`,
+	} {
+		expect(t, text, Daemon{Interfaces: []ipoib.Config{
+			{Name: "gib0", Device: "eth0", PKey: 0x8001, CPUs: []int{1, 2}, Addresses: prefixes("198.51.100.1/24")},
+		}})
+	}
+}
+
+func asUTF16(text string) string {
+	var encoded []byte
+	for _, unit := range utf16.Encode([]rune("\uFEFF" + text)) {
+		encoded = append(encoded, byte(unit), byte(unit>>8))
+	}
+	return string(encoded)
+}
+
+func TestMistakesAreLocated(t *testing.T) {
+	for _, c := range []struct{ text, want string }{
+		{plain + "addres = 1\n", `a.toml:3: unknown key "addres"; did you mean "address"?`},
+		{plain + "\r\nrx_depth = 64\r\n", `a.toml:4: unknown key "rx_depth"; did you mean "rx-depth"?`},
+		{plain + "MTU = 1500", `a.toml:3: unknown key "MTU"; did you mean "mtu"?`},
+		{plain + "peers = []", `did you mean "peer"?`},
+		{"[interfaces.gib0]\ndevice = 'eth0'", `a.toml:1: unknown key "interfaces"; did you mean "interface"?`},
+		{plain + "provider = 'sfot'", `a.toml:3: provider "sfot": no such provider; choose from auto, ibv, soft; did you mean "soft"?`},
+		{plain + "disable = ['tso', 'udp_gso']", `did you mean "udp-gso"?`},
+		{plain + "rss = 3", `a.toml:3: rss "3": a ring count is a power of two`},
+		{plain + "rss = 0", `a.toml:3: rss "0": cannot be zero`},
+		{plain + "rss = 4.0", `a.toml:3: rss takes text in quotes or a whole number`},
+		{plain + "rss = [4]", `a.toml:3: rss takes one value`},
+		{plain + "mtu = -1", `a.toml:3: mtu "-1": give a whole number with no sign`},
+		{plain + "pkey = 0x18001", `a.toml:3: pkey "98305": too large`},
+		{plain + "pkey = '0100'", `a.toml:3: pkey "0100": leave out the leading zero`},
+		{plain + "pkey = 'ffff'", `hexadecimal with 0x`},
+		{plain + "busy-poll = 50", `a.toml:3: busy-poll "50": give a duration with its unit`},
+		{plain + "address = '198.51.100.1'", `a.toml:3: address "198.51.100.1": give an address with its prefix length`},
+		{plain + "address = 198.51.100.1/24", `a.toml:3: `},
+		{plain + "device = 'eth1'", `a.toml:3: Key 'interface.gib0.device' has already been defined`},
+		{plain + "metrics = 'off'", `a.toml:3: metrics serves the whole process`},
+		{"metrics = 9791\n" + plain, `a.toml:1: metrics "9791": give off, or an address and port`},
+		{"device = 'eth0'", `a.toml:1: device belongs to an interface`},
+		{"\n[interface.gib0]\nrss = 2", `a.toml:2: interface "gib0" has no device`},
+		{"[[interface]]\nname = 'gib0'", `a.toml:1: give each interface a table with its name`},
+		{"[interface]\ndevice = 'eth0'", `a.toml:2: give each interface a table with its name`},
+		{"[interface.gib0.8001]\ndevice = 'eth0'", `a.toml:1: quote an interface name that has a dot: [interface."gib0.8001"]`},
+		{"[interface.a-name-that-is-too-long]\ndevice = 'eth0'", `a.toml:1: name "a-name-that-is-too-long"`},
+		{"# nothing yet\n", `a.toml: there is no interface`},
+		{asUTF16(plain), `UTF-16`},
+		{"# na\xefve\n" + plain, `a.toml:1: invalid UTF-8`},
+	} {
+		if _, err := load(t, c.text); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("loading %q:\n got %v\nwant %s", c.text, err, c.want)
+		}
+	}
+}
+
+func TestSizeLimit(t *testing.T) {
+	full := plain + strings.Repeat("#", maxFileSize-len(plain))
+	if _, err := load(t, full); err != nil {
+		t.Errorf("a file of exactly 1 MiB: %v", err)
+	}
+	_, tooLong := load(t, full+"#")
+	_, endless := Load("/dev/zero")
+	for _, err := range []error{tooLong, endless} {
+		if err == nil || !strings.Contains(err.Error(), "at most 1 MiB") {
+			t.Errorf("got %v, want a refusal that names the limit", err)
+		}
+	}
+}
