@@ -1,0 +1,45 @@
+package daemon
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+
+	"github.com/goipoib/goipoib/ipoib"
+)
+
+// writeHealth answers 200 if traffic can pass on every interface, and otherwise 503.
+func writeHealth(w http.ResponseWriter, snapshots []ipoib.Snapshot) {
+	status, body := http.StatusOK, ""
+	for _, s := range snapshots {
+		obstacle := obstacle(&s)
+		if obstacle != "" {
+			status = http.StatusServiceUnavailable
+		}
+		body += fmt.Sprintf("%s: %s\n", s.Name, cmp.Or(obstacle, "ok"))
+	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.WriteHeader(status)
+	fmt.Fprint(w, body)
+}
+
+// obstacle says what keeps traffic from passing, if anything does.
+func obstacle(s *ipoib.Snapshot) string {
+	switch {
+	case !s.Up:
+		return "the link is set down"
+	case !s.Carrier:
+		return "no carrier: " + s.WhyNot
+	default:
+		return stall(s)
+	}
+}
+
+func stall(s *ipoib.Snapshot) string {
+	for _, ring := range s.Rings {
+		if ring.Stalled {
+			return fmt.Sprintf("%s ring %s is stalled", ring.Direction, ring.Name)
+		}
+	}
+	return ""
+}
