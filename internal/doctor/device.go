@@ -1,0 +1,218 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/goipoib/goipoib/drop"
+	"github.com/goipoib/goipoib/internal/control"
+	"github.com/goipoib/goipoib/internal/inventory"
+	"github.com/goipoib/goipoib/internal/sa"
+	"github.com/goipoib/goipoib/ipoib"
+	"github.com/goipoib/goipoib/ring"
+	"github.com/goipoib/goipoib/verbs"
+	"github.com/goipoib/goipoib/verbs/ibv"
+	"github.com/goipoib/goipoib/verbs/soft"
+)
+
+const (
+	providerSoft = "soft"
+
+	ipoibHeader = 4
+	minIPv6MTU  = 1280
+	maxPayload  = 4096
+	jumboMTU    = 4200 // carries maxPayload on either provider
+)
+
+// underlay is a device's port, as an interface would get it.
+type underlay struct {
+	verbs.Port
+	provider string
+	offloads []verbs.Offload
+	usedBy   string // the running interface that holds it
+}
+
+func examineDevice(ctx context.Context, device string) []Finding {
+	findings := deviceFindings(ctx, device)
+	for i := range findings {
+		findings[i].Device = device
+	}
+	return findings
+}
+
+func deviceFindings(ctx context.Context, device string) []Finding {
+	provider, why, err := ipoib.ChooseProvider(device)
+	if err != nil {
+		return []Finding{finding("device", Fail, "%v", err).fixedBy("goipoib devices")}
+	}
+	u, err := tryPort(ctx, device, provider)
+	if err != nil {
+		return []Finding{explainPort(device, provider, err)}
+	}
+	findings := []Finding{
+		finding("device", OK, "GID %v; provider %s: %s", u.GID, provider, why),
+		checkMemlock(provider, pinnedBytes(device, u.MTU)),
+	}
+	if u.InfiniBand {
+		return append(findings,
+			finding("MTU", OK, "the port carries %d; the broadcast group may set less", u.MTU-ipoibHeader),
+			u.checkSubnet(ctx, device))
+	}
+	link, err := netlink.LinkByIndex(u.Ifindex)
+	if err != nil {
+		return append(findings, finding("device", Fail, "cannot read its network interface: %v", err))
+	}
+	return append(findings, u.checkPort(), u.checkFirewall(ctx, link.Attrs()), u.checkMTU(link.Attrs()),
+		checkMulticast(link.Attrs()), u.checkOffloads(link.Attrs()))
+}
+
+// pinnedBytes estimates the registered memory of an interface with the default settings.
+func pinnedBytes(device string, payload int) uint64 {
+	const queueOverhead = 640 << 10 // headers and rounding to pages, as measured on rxe
+	c := ipoib.Config{Device: device}
+	queuePairs := c.Threads()/2 + 1 // there are as many receive rings as send rings, and the parent is both
+	return uint64(queuePairs * (ipoib.DefaultRxDepth*payload + ring.SendMemory + queueOverhead))
+}
+
+// tryPort opens the port and closes it again. If a running interface holds it, it asks that one instead.
+func tryPort(ctx context.Context, device, provider string) (underlay, error) {
+	open := ibv.Open
+	if provider == providerSoft {
+		open = soft.Open
+	}
+	opened, err := open(verbs.Options{Device: device, Drops: new(drop.Counters), Log: slog.New(slog.DiscardHandler)})
+	if err == nil {
+		u := underlay{Port: opened.Port(), provider: provider, offloads: opened.Caps().Offloads}
+		return u, opened.Close()
+	}
+	clients, _ := control.List() // none, then
+	for _, client := range clients {
+		if s, err := client.Snapshot(ctx); err == nil && s.Carrier && s.Provider == provider && s.Port.Device == device {
+			inUse := slices.DeleteFunc(ipoib.Offloads(), func(o verbs.Offload) bool { return !s.Offloads[o] })
+			return underlay{Port: s.Port, provider: provider, offloads: inUse, usedBy: client.Label}, nil
+		}
+	}
+	return underlay{}, err
+}
+
+func explainPort(device, provider string, err error) Finding {
+	problem := finding("device", Fail, "%v", err)
+	devices, _ := inventory.List() // only to be helpful
+	i := slices.IndexFunc(devices, func(d inventory.Device) bool { return d.Name == device })
+	switch {
+	case provider != providerSoft || i < 0:
+		return problem.fixedBy("goipoib devices")
+	case !errors.Is(err, verbs.ErrNotReady):
+		return finding("port 4791", Fail, "%v", err).fixedBy("sudo ss -uapn sport = 4791")
+	case devices[i].State == "down":
+		return problem.fixedBy("sudo ip link set dev %s up", device)
+	case devices[i].State == inventory.StateActive && !devices[i].Addressed:
+		return problem.fixedBy("sudo ip address add ADDRESS/PREFIX dev %s", device)
+	default:
+		return problem.fixedBy("ip address show dev %s", device)
+	}
+}
+
+func (u *underlay) checkPort() Finding {
+	const check = "port 4791"
+	switch {
+	case u.provider != providerSoft:
+		return finding(check, OK, "%s serves it", u.Device)
+	case u.usedBy != "":
+		return finding(check, OK, "the running interface %s holds it; another on this address belongs in the same --config file", u.usedBy)
+	default:
+		return finding(check, OK, "free on %v", u.GID.Addr())
+	}
+}
+
+// passesNetfilter is false for adapters, which take RoCE off the wire themselves. Only rxe has a parent in sysfs.
+func (u *underlay) passesNetfilter() bool {
+	_, err := os.Stat(filepath.Join(rdmaDevices, u.Device, "parent"))
+	return u.provider == providerSoft || err == nil
+}
+
+func (u *underlay) checkMTU(link *netlink.LinkAttrs) Finding {
+	mtu := u.MTU - ipoibHeader
+	f := finding("MTU", OK, "%d on %s gives the interface %d", link.MTU, link.Name, mtu)
+	switch {
+	case u.MTU >= maxPayload:
+		return f
+	case mtu < minIPv6MTU:
+		f.Level, f.Detail = Warn, f.Detail+", too little for IPv6"
+	default:
+		f.Level = Hint
+	}
+	f.Detail += fmt.Sprintf("; if every switch and host takes jumbo frames, %d is much faster", maxPayload-ipoibHeader)
+	return f.fixedBy("sudo ip link set dev %s mtu %s", link.Name, strconv.Itoa(jumboMTU))
+}
+
+func (u *underlay) checkSubnet(ctx context.Context, device string) Finding {
+	const check = "multicast"
+	if err := sa.Diagnose(ctx, u.Device, u.Number, u.PKey); err != nil {
+		return finding(check, Fail, "%v", err).fixedBy("sudo goipoib sa groups --device %s", device)
+	}
+	return finding(check, OK, "the subnet administrator has a broadcast group for P_Key %v that this port can join", u.PKey)
+}
+
+func checkMulticast(link *netlink.LinkAttrs) Finding {
+	const check = "multicast"
+	if link.Flags&net.FlagMulticast == 0 {
+		return finding(check, Warn, "%s has it off, and ARP needs it; without it, list the other hosts with --peer", link.Name).
+			fixedBy("sudo ip link set dev %s multicast on", link.Name)
+	}
+	return finding(check, OK, "on; if the network does not pass it, as in most clouds, use --peer")
+}
+
+func (u *underlay) checkOffloads(link *netlink.LinkAttrs) Finding {
+	const check = "offloads"
+	if u.provider != providerSoft {
+		return finding(check, OK, "the underlay's do not apply to an RDMA device")
+	}
+	var features []string
+	if isOff(link.Name, unix.ETHTOOL_GTXCSUM) {
+		features = append(features, "tx")
+	}
+	if isOff(link.Name, unix.ETHTOOL_GGRO) {
+		features = append(features, "gro")
+	}
+	for _, offload := range []verbs.Offload{verbs.UDPSegment, verbs.UDPGRO} {
+		if !slices.Contains(u.offloads, offload) && len(features) == 0 {
+			return finding(check, Hint, "%s is not in use: it is disabled, has failed, or needs Linux 5.0", offload).fixedBy("uname -r")
+		}
+	}
+	if len(features) > 0 {
+		return finding(check, Hint, "%s has %s off; udp-gso needs tx, and udp-gro needs gro", link.Name, strings.Join(features, " and ")).
+			fixedBy("sudo ethtool -K %s "+strings.Join(features, " on ")+" on", link.Name)
+	}
+	return finding(check, OK, "udp-gso and udp-gro are available")
+}
+
+// isOff reports whether an interface says that an ethtool feature is off.
+func isOff(name string, query uint32) bool {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	type ethtoolValue struct{ query, answer uint32 }
+	request := struct { // struct ifreq
+		name  [unix.IFNAMSIZ]byte
+		value *ethtoolValue
+		_     [16]byte
+	}{value: &ethtoolValue{query: query}}
+	copy(request.name[:unix.IFNAMSIZ-1], name)
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
+	return errno == 0 && request.value.answer == 0
+}

@@ -1,0 +1,77 @@
+// Package doctor checks whether a host can run an interface. It finds out by trying, but changes
+// nothing, and sends nothing but queries to an InfiniBand subnet administrator.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/goipoib/goipoib/internal/inventory"
+)
+
+// Level says how much a finding matters.
+type Level string
+
+// The levels, from good to bad.
+const (
+	OK   Level = "ok"
+	Hint Level = "hint" // it works, and could be better
+	Warn Level = "warn" // part of it will not work, or the check could not be made
+	Fail Level = "fail" // an interface will not start, or carry no traffic
+)
+
+// Finding is the outcome of one check.
+type Finding struct {
+	Check  string `json:"check"`
+	Device string `json:"device,omitempty"`
+	Level  Level  `json:"level"`
+	Detail string `json:"detail"`
+	Fix    string `json:"fix,omitempty"` // a shell command
+}
+
+// Subject names the check, with its device if it has one.
+func (f Finding) Subject() string { return strings.TrimSpace(f.Device + " " + f.Check) }
+
+func finding(check string, level Level, format string, args ...any) Finding {
+	return Finding{Check: check, Level: level, Detail: fmt.Sprintf(format, args...)}
+}
+
+// fixedBy adds a command. Its arguments are quoted for the shell: an interface's name can hold almost anything.
+func (f Finding) fixedBy(format string, words ...string) Finding {
+	args := make([]any, len(words))
+	for i, word := range words {
+		args[i] = quote(word)
+	}
+	f.Fix = fmt.Sprintf(format, args...)
+	return f
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:-]+$`)
+
+func quote(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// Examine checks the host and a device or, if that is empty, each device that is up and has an address.
+func Examine(ctx context.Context, device string) []Finding {
+	findings := []Finding{checkPrivileges(), checkTUN(), checkLibrary()}
+	if device != "" {
+		return append(findings, examineDevice(ctx, device)...)
+	}
+	devices, _ := inventory.List() // checkLibrary has reported what RDMA devices are missing
+	hostOnly := len(findings)
+	for _, d := range devices {
+		if d.State == inventory.StateActive && d.Addressed && d.Through == "" {
+			findings = append(findings, examineDevice(ctx, d.Name)...)
+		}
+	}
+	if len(findings) == hostOnly {
+		findings = append(findings, finding("device", Fail, "none is up and has an address").fixedBy("goipoib devices"))
+	}
+	return findings
+}
