@@ -1,0 +1,52 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/goipoib/goipoib/internal/doctor"
+)
+
+func newDoctorCommand() *cobra.Command {
+	var device string
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this host, and print the command that fixes each problem",
+		Long: `Doctor checks privileges, TUN, libibverbs, locked memory, UDP port 4791, the firewall, and the
+underlay's MTU, multicast and offloads. It needs no daemon and changes nothing: the
+firewall is tried on a copy of its rules, in a network namespace of its own. Run it as the user who
+will run the interface. The status is 1 if a check fails.`,
+		Example: `  sudo goipoib doctor
+  sudo goipoib doctor --device eth0 --json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return report(cmd, doctor.Examine(cmd.Context(), device))
+		},
+	}
+	cmd.Flags().StringVar(&device, "device", "", "check only this `DEV` (default: each that is up and has an address)")
+	_ = cmd.RegisterFlagCompletionFunc("device", completeDevice) // the flag exists
+	addJSONFlag(cmd)
+	return cmd
+}
+
+func report(cmd *cobra.Command, findings []doctor.Finding) error {
+	var failed []string
+	for _, f := range findings {
+		if f.Level == doctor.Fail {
+			failed = append(failed, f.Subject())
+		}
+	}
+	err := show(cmd, findings, func(t *table) {
+		for _, f := range findings {
+			t.row(f.Level, f.Subject(), f.Detail)
+			if f.Fix != "" {
+				t.row("", "", "$ "+f.Fix)
+			}
+		}
+	})
+	if err == nil && len(failed) > 0 {
+		return fmt.Errorf("failed: %s", listOr(failed, ""))
+	}
+	return err
+}

@@ -1,0 +1,122 @@
+// Command goipoib gives a Linux host an IP interface over RDMA datagrams.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
+
+	"github.com/goipoib/goipoib/internal/config"
+	"github.com/goipoib/goipoib/ipoib"
+)
+
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// A ring names and pins its thread. On the main thread, that would rename the process and pin the
+// affinity that tools report for it.
+func init() { runtime.LockOSThread() }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM)
+	// If the first signal does not end it, as when a pipe is full, a later one will.
+	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) })
+	os.Exit(run(ctx, newRootCommand()))
+}
+
+// run executes the command line, and returns the exit status.
+func run(ctx context.Context, root *cobra.Command) int {
+	// Whatever fails before a command starts is a matter of usage.
+	started := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		started = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	for line := range strings.Lines(err.Error()) {
+		if line = strings.TrimSpace(line); line != "" {
+			fmt.Fprintln(root.ErrOrStderr(), "goipoib:", printable(line))
+		}
+	}
+	if !started {
+		fmt.Fprintf(root.ErrOrStderr(), "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return exitUsage
+	}
+	_, badUsage := errors.AsType[usageError](err)
+	_, badSetting := errors.AsType[*ipoib.ConfigError](err)
+	if badUsage || badSetting {
+		return exitUsage
+	}
+	return exitFailed
+}
+
+// usageError is wrong usage or configuration, as opposed to a failure.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "goipoib",
+		Short: "An IP interface over RDMA datagrams, in userspace",
+		Long: `goipoib gives this host an IP interface over RDMA datagrams (RFC 4391). It uses an RDMA
+device through libibverbs, or speaks RoCEv2 itself on any network interface. Traffic is not encrypted.
+
+Exit status: 0 done, 1 failed, 2 wrong usage or configuration.`,
+		Example: `  goipoib doctor --device eth0
+  goipoib up gib0 --device eth0 --address 198.51.100.1/24
+  goipoib status`,
+		Version:           currentBuild().String(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		DisableAutoGenTag: true,
+	}
+	cobra.EnableCommandSorting = false
+	root.SetFlagErrorFunc(suggestFlag)
+	root.AddCommand(
+		newUpCommand(),
+		newStatusCommand(),
+		newNeighCommand(),
+		newRingsCommand(),
+		newResolveCommand(),
+		newTopCommand(),
+		newCaptureCommand(),
+		newDevicesCommand(),
+		newDoctorCommand(),
+		newSACommand(),
+		newManCommand(),
+		newVersionCommand(),
+	)
+	return root
+}
+
+func suggestFlag(cmd *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok || unknown.GetSpecifiedShortnames() != "" {
+		return err
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			names = append(names, flag.Name)
+		}
+	})
+	return fmt.Errorf("%w; did you mean --%s?", err, config.Nearest(unknown.GetSpecifiedName(), names))
+}

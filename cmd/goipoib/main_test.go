@@ -1,0 +1,146 @@
+package main
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// execute is for command lines that end before they touch the network.
+func execute(t *testing.T, args ...string) (output string, status int) {
+	t.Helper()
+	var both bytes.Buffer
+	root := newRootCommand()
+	root.SetArgs(args)
+	root.SetOut(&both)
+	root.SetErr(&both)
+	status = run(t.Context(), root)
+	return both.String(), status
+}
+
+func TestWrongUsageNamesTheFix(t *testing.T) {
+	for line, want := range map[string]string{
+		"stats":                                        "status",
+		"up --check":                                   "name the interface",
+		"up --check gib0":                              "--device is required",
+		"up --check gib0 --devcie eth0":                "did you mean --device?",
+		"up --check gib0 --device eth0 --rss 3":        "power of two",
+		"up --check gib0 --device eth0 --metrics 80":   "an address and port",
+		"up --check gib0 --device eth0 --peer ::2 ::3": "repeat the flag",
+		"up --check gib0 --config a.toml":              "the file names the interfaces",
+		"up --check --config a.toml --rss 2":           "set rss in the file",
+		"up --check --config absent.toml":              "absent.toml: no such file",
+		"up --check \x1b[2J --device eth0":             `name "\x1b[2J"`,
+		"status --\x1b[2J":                             "--\uFFFD[2J",
+		"status gib0 gib1":                             "at most 1",
+		"neigh gib0 gib1":                              "at most 1",
+		"resolve gib0":                                 "not an IP address",
+		"capture":                                      `"write" not set`,
+		"rings --flow 192.0.2.1":                       "a source, a comma and a destination",
+		"rings --flow 192.0.2.1,::1":                   "of the same family",
+		"rings --flow 192.0.2.1:80,192.0.2.2":          "both with ports",
+		"rings --flow 192.0.2.1:65536,192.0.2.2:1":     "is not an address",
+	} {
+		if output, status := execute(t, strings.Fields(line)...); status != exitUsage || !strings.Contains(output, want) {
+			t.Errorf("goipoib %q: status %d, want %d and %q in:\n%s", line, status, exitUsage, want, output)
+		}
+	}
+}
+
+func TestCheckNeedsNoDevice(t *testing.T) {
+	output, status := execute(t, "up", "--check", "gib0", "--device", "absent0", "--address", "198.51.100.1/24")
+	if want := "gib0  valid  device absent0  address 198.51.100.1/24\n"; status != 0 || output != want {
+		t.Errorf("status %d and %q, want 0 and %q", status, output, want)
+	}
+}
+
+func everyCommand(cmd *cobra.Command) []*cobra.Command {
+	all := []*cobra.Command{cmd}
+	for _, child := range cmd.Commands() {
+		all = append(all, everyCommand(child)...)
+	}
+	return all
+}
+
+// checkInvocations parses, without running, each goipoib command line in a text.
+func checkInvocations(t *testing.T, where, text string) {
+	t.Helper()
+	for _, match := range regexp.MustCompile("(?m)(?:^ *|`|sudo |\\$ )goipoib ([a-z]+(?: [^ `|#&>;\n]+)*) *(?:$|[`|#&>;])").FindAllStringSubmatch(text, -1) {
+		root := newRootCommand()
+		root.InitDefaultCompletionCmd()
+		cmd, flags, err := root.Find(strings.Fields(match[1]))
+		if err == nil {
+			cmd.InitDefaultHelpFlag()
+			err = cmd.ParseFlags(flags)
+		}
+		if err != nil {
+			t.Errorf("%s: goipoib %s: %v", where, match[1], err)
+		}
+	}
+}
+
+func TestEveryCommandHasExamplesAndAManualPage(t *testing.T) {
+	dir := t.TempDir()
+	if output, status := execute(t, "man", dir); status != 0 {
+		t.Fatal(output)
+	}
+	for _, cmd := range everyCommand(newRootCommand()) {
+		if cmd.Example == "" {
+			t.Errorf("%s has no example", cmd.CommandPath())
+		}
+		checkInvocations(t, cmd.CommandPath(), cmd.Example)
+		if _, err := os.Stat(filepath.Join(dir, strings.ReplaceAll(cmd.CommandPath(), " ", "-")+".8")); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func readFile(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func TestManualUsesRealCommandsAndFlags(t *testing.T) {
+	pages, _ := filepath.Glob("../../docs/*.md")
+	readme, _ := filepath.Glob("../../README.md")
+	for _, page := range append(pages, readme...) {
+		code := regexp.MustCompile("(?s)```.*?```|`[^`]+`").FindAllString(readFile(t, page), -1)
+		checkInvocations(t, page, strings.Join(code, "\n"))
+	}
+}
+
+// The reference has a section for each command, with a table row for each flag.
+func TestFlagReferenceIsComplete(t *testing.T) {
+	reference := readFile(t, "../../docs/commands.md")
+	for _, cmd := range newRootCommand().Commands() {
+		_, section, found := strings.Cut(reference, "\n## "+cmd.Name()+"\n")
+		if !found {
+			t.Errorf("no section for %s", cmd.Name())
+		}
+		section, _, _ = strings.Cut(section, "\n## ")
+		var documented, defined []string
+		for _, row := range regexp.MustCompile("(?m)^\\| `(?:-\\w, )?--([a-z-]+)").FindAllStringSubmatch(section, -1) {
+			documented = append(documented, row[1])
+		}
+		cmd.LocalNonPersistentFlags().VisitAll(func(flag *pflag.Flag) {
+			if !flag.Hidden && flag.Name != "json" {
+				defined = append(defined, flag.Name)
+			}
+		})
+		slices.Sort(documented)
+		if slices.Sort(defined); !slices.Equal(documented, defined) {
+			t.Errorf("%s:\ndocumented %v\ndefined    %v", cmd.Name(), documented, defined)
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+
+	"github.com/goipoib/goipoib/internal/config"
+	"github.com/goipoib/goipoib/internal/daemon"
+	"github.com/goipoib/goipoib/ipoib"
+)
+
+type upOptions struct {
+	settings               *config.Flags
+	file, metrics, profile string
+	check                  bool
+}
+
+func newUpCommand() *cobra.Command {
+	var o upOptions
+	cmd := &cobra.Command{
+		Use:   "up {IFNAME --device DEV | --config FILE}",
+		Short: "Create an interface, and run it until SIGINT or SIGTERM",
+		Long: `Up creates an interface and runs it in the foreground until SIGINT or SIGTERM, which remove it.
+It needs CAP_NET_ADMIN. With --config it runs every interface of a TOML file, whose keys are these
+flags, and SIGHUP applies changes to addresses, peers and allowed sources.`,
+		Example: `  goipoib up gib0 --device rxe0 --address 198.51.100.1/24
+  goipoib up gib0 --device eth0 --address 198.51.100.2/24 --peer 192.0.2.1
+  goipoib up --config /etc/goipoib/gib0.toml --check`,
+		RunE: o.run,
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	o.settings = config.AddFlags(flags)
+	flags.StringVar(&o.metrics, "metrics", "", "serve /metrics and /healthz at `ADDR|off` (default "+config.DefaultMetrics+")")
+	flags.StringVar(&o.file, "config", "", "run the interfaces of this TOML `FILE`")
+	flags.BoolVar(&o.check, "check", false, "validate the settings and exit; touches nothing and needs no device")
+	flags.StringVar(&o.profile, "profile", "", "write CPU, mutex and block profiles to `DIR` on exit")
+	flags.Lookup("profile").Hidden = true
+
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	for name, complete := range map[string]cobra.CompletionFunc{
+		"device":   completeDevice,
+		"provider": cobra.FixedCompletions(ipoib.Providers(), cobra.ShellCompDirectiveNoFileComp),
+		"disable":  cobra.FixedCompletions(config.Offloads(), cobra.ShellCompDirectiveNoFileComp),
+		"config":   cobra.FixedCompletions([]string{"toml"}, cobra.ShellCompDirectiveFilterFileExt),
+	} {
+		_ = cmd.RegisterFlagCompletionFunc(name, complete) // the flag exists
+	}
+	return cmd
+}
+
+func (o *upOptions) run(cmd *cobra.Command, args []string) error {
+	load := func() (config.Daemon, error) {
+		settings, err := o.load(args)
+		if err == nil && cmd.Flags().Changed("metrics") {
+			settings.Metrics, err = o.metrics, config.CheckMetrics(o.metrics)
+		}
+		return settings, err
+	}
+	settings, err := load()
+	if err != nil {
+		return usageError{err}
+	}
+	if o.check {
+		t := newTable(cmd.OutOrStdout())
+		for _, c := range settings.Interfaces {
+			t.row(c.Name, "valid", "device "+c.Device, "address "+listOr(c.Addresses, "none"))
+		}
+		return t.flush()
+	}
+
+	b := currentBuild()
+	options := daemon.Options{
+		Log:     slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)),
+		Version: b.Version,
+		Commit:  b.Commit,
+	}
+	if o.file != "" {
+		options.Reread = load
+	}
+	serve := func() error { return daemon.Run(cmd.Context(), settings, options) }
+	if o.profile != "" {
+		return withProfiles(o.profile, serve)
+	}
+	return serve()
+}
+
+func (o *upOptions) load(args []string) (config.Daemon, error) {
+	given := o.settings.Given()
+	switch {
+	case o.file != "" && len(args) > 0:
+		return config.Daemon{}, fmt.Errorf("with --config the file names the interfaces: leave out %q", args[0])
+	case o.file != "" && len(given) > 0:
+		return config.Daemon{}, fmt.Errorf("--%s cannot go with --config: set %[1]s in the file", given[0])
+	case o.file != "":
+		return config.Load(o.file)
+	case len(args) == 0:
+		return config.Daemon{}, fmt.Errorf("name the interface to create, as in `goipoib up gib0 --device eth0`, or give --config FILE")
+	case len(args) > 1:
+		return config.Daemon{}, fmt.Errorf("unexpected %q: to give several values, repeat the flag or put commas between them", args[1])
+	}
+	c, err := o.settings.Interface(args[0])
+	return config.Daemon{Interfaces: []ipoib.Config{c}}, err
+}
