@@ -1,0 +1,56 @@
+groups:
+  - name: goipoib
+    rules:
+      - alert: GoipoibCarrierLost
+        expr: goipoib_carrier == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.interface }} on {{ $labels.instance }} has no carrier; `goipoib status` says why"
+
+      - alert: GoipoibRingStalled
+        expr: goipoib_ring_stalled == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.direction }} ring {{ $labels.ring }} of {{ $labels.interface }} on {{ $labels.instance }} has work and makes no progress"
+
+      # More than one packet a second, and more than 1% of those that pass. The reasons left out are part of normal multicast.
+      - alert: GoipoibDropping
+        expr: |
+          rate(goipoib_dropped_packets_total{reason!~"own_echo|duplicate|not_joined"}[5m]) > 1
+            > ignoring (reason) group_left
+          0.01 * sum without (ring) (rate(goipoib_ring_packets_total[5m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.interface }} on {{ $labels.instance }} drops {{ $value | humanize }} {{ $labels.direction }} packets a second as {{ $labels.reason }}"
+
+      # One ring, the parent included, nearly fills its CPU while a child has little to do.
+      - alert: GoipoibRingImbalance
+        expr: |
+          rate(goipoib_ring_cpu_seconds_total[5m]) > 0.8
+            and ignoring (ring)
+          min without (ring) (rate(goipoib_ring_cpu_seconds_total{ring!="parent"}[5m])) < 0.2
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.direction }} ring {{ $labels.ring }} of {{ $labels.interface }} on {{ $labels.instance }} is saturated while another idles"
+
+      - alert: GoipoibOffloadFellBack
+        expr: goipoib_offload_fallbacks_total > 0 and goipoib_offload_active == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.interface }} on {{ $labels.instance }} runs without {{ $labels.offload }}, which failed; the log has the cause"
+
+      - alert: GoipoibFlapping
+        expr: increase(goipoib_recoveries_total[15m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.interface }} on {{ $labels.instance }} keeps losing the fabric"
+
+      - alert: GoipoibAddressConflict
+        expr: increase(goipoib_address_conflicts_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "another host claims an address of {{ $labels.interface }} on {{ $labels.instance }}"
