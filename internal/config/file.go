@@ -18,6 +18,10 @@ const (
 	maxFileSize   = 1 << 20
 	maxInterfaces = 256
 
+	// formatVersion rises when a key changes its meaning. A file that names no version has version 1.
+	formatVersion int64 = 1
+
+	keyVersion   = "version"
 	keyMetrics   = "metrics"
 	keyInterface = "interface"
 	tableHint    = "give each interface a table with its name, such as [interface.gib0]"
@@ -68,9 +72,17 @@ func parse(text string) (Daemon, error) {
 	if err != nil {
 		return Daemon{}, err
 	}
+	children := node{meta: &meta, value: document}.children()
+	// The version comes first: in another format, every other complaint would mislead.
+	for _, child := range children {
+		if child.name() == keyVersion && child.decoded() != formatVersion {
+			return Daemon{}, child.errorf("this goipoib reads only version = %d, not %#v; upgrade it, or correct the file", formatVersion, child.decoded())
+		}
+	}
 	var daemon Daemon
-	for _, child := range (node{meta: &meta, value: document}).children() {
+	for _, child := range children {
 		switch name := child.name(); {
+		case name == keyVersion:
 		case name == keyMetrics:
 			daemon.Metrics, err = child.metrics()
 		case name == keyInterface:
@@ -78,7 +90,7 @@ func parse(text string) (Daemon, error) {
 		case slices.Contains(settingNames(), name):
 			err = child.errorf("%s belongs to an interface: %s", name, tableHint)
 		default:
-			err = child.unknown(append(settingNames(), keyMetrics, keyInterface))
+			err = child.unknown(append(settingNames(), keyVersion, keyMetrics, keyInterface))
 		}
 		if err != nil {
 			return Daemon{}, err
@@ -147,8 +159,8 @@ func (n node) iface() (ipoib.Config, error) {
 func (n node) applyTo(c *ipoib.Config) error {
 	index := slices.Index(settingNames(), n.name())
 	switch {
-	case n.name() == keyMetrics:
-		return n.errorf("metrics serves the whole process: move it above the first table")
+	case n.name() == keyMetrics || n.name() == keyVersion:
+		return n.errorf("%s is for the whole file: move it above the first table", n.name())
 	case n.name() == "name":
 		return n.errorf("an interface takes its name from its table, such as [interface.gib0]")
 	case index < 0 && n.isTable():

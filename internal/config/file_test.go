@@ -71,6 +71,7 @@ func TestFilesAsPeopleWriteThem(t *testing.T) {
 	with := func(old, replacement string) string { return strings.ReplaceAll(clean, old, replacement) }
 	for _, text := range []string{
 		clean,
+		"version = 1\n" + clean,
 		with("\n", "\r\n"),
 		"\uFEFF" + with("\n", "\r\n"),
 		strings.TrimSuffix(clean, "\n"),
@@ -120,7 +121,10 @@ func TestMistakesAreLocated(t *testing.T) {
 		{plain + "address = '198.51.100.1'", `a.toml:3: address "198.51.100.1": give an address with its prefix length`},
 		{plain + "address = 198.51.100.1/24", `a.toml:3: `},
 		{plain + "device = 'eth1'", `a.toml:3: Key 'interface.gib0.device' has already been defined`},
-		{plain + "metrics = 'off'", `a.toml:3: metrics serves the whole process`},
+		{plain + "metrics = 'off'", `a.toml:3: metrics is for the whole file`},
+		{"version = 2\n" + plain + "newer = 1", `a.toml:1: this goipoib reads only version = 1, not 2; upgrade it`},
+		{"version = '1'\n" + plain, `a.toml:1: this goipoib reads only version = 1, not "1"`},
+		{plain + "version = 1", `a.toml:3: version is for the whole file`},
 		{"metrics = 9791\n" + plain, `a.toml:1: metrics "9791": give off, or an address and port`},
 		{"device = 'eth0'", `a.toml:1: device belongs to an interface`},
 		{"\n[interface.gib0]\nrss = 2", `a.toml:2: interface "gib0" has no device`},
