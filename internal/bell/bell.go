@@ -2,8 +2,8 @@
 package bell
 
 import (
-	"encoding/binary"
 	"fmt"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,17 +20,16 @@ func New() (Bell, error) {
 	return Bell(fd), nil
 }
 
-// Ring makes the bell readable. It never blocks.
-func (b Bell) Ring() {
-	var one [8]byte
-	binary.NativeEndian.PutUint64(one[:], 1)
-	_, _ = unix.Write(int(b), one[:]) // fails only if the count is full, and so readable
-}
+// Ring makes the bell readable.
+func (b Bell) Ring() { b.transfer(unix.SYS_WRITE) }
 
 // Silence undoes every Ring so far.
-func (b Bell) Silence() {
-	var count [8]byte
-	_, _ = unix.Read(int(b), count[:]) // fails only if it is already silent
+func (b Bell) Silence() { b.transfer(unix.SYS_READ) }
+
+// transfer never blocks, and fails only if the bell is already as wanted.
+func (b Bell) transfer(call uintptr) {
+	count := uint64(1)
+	_, _, _ = unix.RawSyscall(call, uintptr(b), uintptr(unsafe.Pointer(&count)), unsafe.Sizeof(count))
 }
 
 // Close releases the descriptor.
