@@ -74,16 +74,28 @@ func (f *Fabric) Repartition(partitions string) {
 	f.sweep()
 }
 
-// Renumber gives a host another LID, and changes nothing else. OpenSM takes LIDs from its cache
-// only when it starts, so it is restarted with the memberships that it had.
+// Renumber gives a host another LID, and changes nothing else.
 func (f *Fabric) Renumber(n Node, lid uint16) {
 	f.t.Helper()
-	f.sweep()
-	f.sweep() // the memberships are written out after the first has been logged
-	f.KillSM()
 	gid := n.GID()
 	guid := fmt.Sprintf("0x%016x", binary.BigEndian.Uint64(gid[8:]))
-	f.write(lidsFile, regexp.MustCompile(guid+".*").ReplaceAllString(f.read(lidsFile), fmt.Sprintf("%s 0x%04x 0x%04[2]x", guid, lid)))
+	f.amend(lidsFile, guid+".*", fmt.Sprintf("%s 0x%04x 0x%04[2]x", guid, lid))
+}
+
+// RenumberGroup gives a group another MLID, and changes nothing else.
+func (f *Fabric) RenumberGroup(mgid verbs.GID, mlid uint16) {
+	f.t.Helper()
+	f.amend(membersFile, fmt.Sprintf(`0x%04x\b`, f.Group(mgid).LID), fmt.Sprintf("0x%04x", mlid))
+}
+
+// amend edits what OpenSM has saved. It reads that only when it starts, so it is restarted, with the
+// memberships that it had.
+func (f *Fabric) amend(file, pattern, replacement string) {
+	f.t.Helper()
+	f.sweep()
+	f.sweep() // the memberships are saved after the first has been logged
+	f.KillSM()
+	f.write(file, regexp.MustCompile(pattern).ReplaceAllString(f.read(file), replacement))
 	f.write("members", f.read(membersFile))
 	f.StartSM(Switch, "--sadb_file", "members")
 }

@@ -17,20 +17,34 @@ type Record struct {
 	SourceLID uint16 // of a path
 }
 
+// FindGroup returns the record of a group, if it exists.
+func (f *Fabric) FindGroup(mgid verbs.GID) (r Record, exists bool) {
+	f.t.Helper()
+	fields := f.saquery("MCMR", "--mgid", mgid.String())
+	if len(fields) == 0 {
+		return r, false
+	}
+	r = f.record(mgid, fields)
+	r.LID, r.QKey = uint16(f.number(fields, "mlid")), uint32(f.number(fields, "qkey"))
+	r.FlowLabel, r.HopLimit = uint32(f.number(fields, "flowlabel")), uint8(f.number(fields, "hoplimit"))
+	return r, true
+}
+
 // Group returns the record of a group, which must exist.
 func (f *Fabric) Group(mgid verbs.GID) Record {
 	f.t.Helper()
-	fields := f.saquery("MCMR", "--mgid", mgid.String())
-	r := f.record(mgid, fields)
-	r.LID, r.QKey = uint16(f.number(fields, "mlid")), uint32(f.number(fields, "qkey"))
-	r.FlowLabel, r.HopLimit = uint32(f.number(fields, "flowlabel")), uint8(f.number(fields, "hoplimit"))
+	r, exists := f.FindGroup(mgid)
+	if !exists {
+		f.t.Fatalf("saquery shows no group %v", mgid)
+	}
 	return r
 }
 
 // HasGroup reports whether a group exists.
 func (f *Fabric) HasGroup(mgid verbs.GID) bool {
 	f.t.Helper()
-	return len(f.saquery("MCMR", "--mgid", mgid.String())) > 0
+	_, exists := f.FindGroup(mgid)
+	return exists
 }
 
 // The bits of a join state.

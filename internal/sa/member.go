@@ -58,8 +58,8 @@ func (m *Member) holds(r role) (held membership, ok bool) {
 // Join joins a group, or only its senders. Any but the broadcast group is created if need be, with the
 // broadcast group's parameters (RFC 4391 §10). A member's joins of one group are not counted.
 //
-// A sender's place lapses whenever the group's last listener leaves, and the group may come back with
-// another MLID. Check does not look after it: a sender joins again from time to time.
+// An older SM ends a group, senders and all, with its last listener, and it may come back with another
+// MLID. That is routine, so Check does not look after a sender: it joins again from time to time.
 func (m *Member) Join(ctx context.Context, mgid verbs.GID, sendOnly bool) (Group, error) {
 	c := m.client
 	var want Group

@@ -72,7 +72,9 @@ func (r *roster) inTurn(ctx context.Context, mgid verbs.GID, use func(*seat) err
 func (s *seat) surplus() JoinState {
 	surplus := s.joined
 	for _, state := range s.holders {
-		surplus &^= state
+		// The port goes on listening for as long as it sends. If a group's last listener tries to stay as
+		// a sender, OpenSM 3.3.23 drops the port altogether, and never frees the group.
+		surplus &^= state | fullMember
 	}
 	return surplus
 }
@@ -112,8 +114,8 @@ func (c *Client) leaveSurplus(ctx context.Context, mgid verbs.GID) error {
 			c.roster.locked(func() { s.joined &^= surplus })
 			return nil
 		}
-		// One at a time, because the SA refuses the lot if it has lost any.
-		for state := fullMember; state <= sendOnlyFullMember; state <<= 1 {
+		// One at a time, because the SA refuses the lot if it has lost any; as a listener last, see surplus.
+		for state := sendOnlyFullMember; state != 0; state >>= 1 {
 			if surplus&state == 0 {
 				continue
 			}

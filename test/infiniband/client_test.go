@@ -121,7 +121,12 @@ func TestJoinCreateSendLeaveAndPath(t *testing.T) {
 			wantState(t, f, ipv4, ibsim.Full|ibsim.SendOnlyFull)
 			leave(t, m, ipv4, true)
 			wantState(t, f, ipv4, ibsim.Full)
+			join(t, f, m, ipv4, true)
 			leave(t, m, ipv4, false)
+			if f.JoinState(ibsim.H1, ipv4)&ibsim.SendOnlyFull == 0 {
+				t.Error("the listener took the sender's place with it")
+			}
+			leave(t, m, ipv4, true)
 			if f.HasGroup(ipv4) {
 				t.Errorf("%v outlives its last member", ipv4)
 			}
