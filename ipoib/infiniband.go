@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	subnetOpenTimeout  = 2 * time.Second
-	subnetCloseTimeout = 250 * time.Millisecond
+	subnetOpenTimeout  = 3 * time.Second
+	subnetCloseTimeout = 500 * time.Millisecond // a silent SM must not hold up the end for long
 )
 
 // subnet is the directory of a native InfiniBand fabric: its subnet administrator.
