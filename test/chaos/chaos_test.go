@@ -1,0 +1,202 @@
+// Package chaos strikes hosts that carry checked traffic with faults, in a seeded random order.
+package chaos
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/goipoib/goipoib/internal/lab"
+)
+
+var (
+	duration = flag.Duration("duration", 30*time.Second, "how long faults keep coming")
+	seed     = flag.Uint64("seed", 0, "repeat the faults of an earlier run")
+)
+
+const (
+	hosts      = 4
+	streamRate = 512 << 10 // bytes a second
+)
+
+func TestMain(m *testing.M) { lab.Isolate(m) }
+
+// node is a host and its daemon.
+type node struct {
+	*lab.Host
+	daemon   *lab.Process
+	baseline *lab.Footprint // taken at the first calm after the daemon started
+}
+
+type world struct {
+	*lab.Lab
+	nodes   []*node
+	streams []*lab.Stream
+	random  *rand.Rand
+	t       *testing.T
+}
+
+func TestChaos(t *testing.T) {
+	lab.Require(t, "nft", "tc", "ethtool")
+	if *seed == 0 {
+		*seed = rand.Uint64()
+	}
+	fmt.Printf("seed %d: repeat these faults with -seed %[1]d\n", *seed)
+	w := newWorld(t)
+	slowest, struck := map[string]time.Duration{}, map[string]int{}
+	for start, deck := time.Now(), []int(nil); time.Since(start) < *duration; deck = deck[1:] {
+		if len(deck) == 0 {
+			deck = w.random.Perm(len(faults)) // so that a short run meets as many kinds as it can
+		}
+		f := faults[deck[0]]
+		struck[f.name]++
+		slowest[f.name] = max(slowest[f.name], w.round(f))
+	}
+	for _, f := range faults {
+		t.Logf("%-24s %3d times, back within %6v of %v", f.name, struck[f.name], slowest[f.name].Round(time.Millisecond), f.limit)
+	}
+	for _, s := range w.streams {
+		t.Logf("%v: %d MB checked", s, s.Received()/1e6)
+	}
+	for _, n := range w.nodes {
+		t.Logf("%v: from %v to %v", n, n.baseline, n.Footprint(n.daemon))
+		n.daemon.Stop()
+	}
+}
+
+func newWorld(t *testing.T) *world {
+	w := &world{Lab: lab.New(t, lab.Options{Hosts: hosts}), random: rand.New(rand.NewPCG(*seed, 0)), t: t}
+	for _, h := range w.Hosts {
+		h.Sysctl("net/ipv6/conf/default/accept_dad", "0") // the kernel's wait for duplicates is no recovery of ours
+		n := &node{Host: h}
+		w.start(n)
+		w.nodes = append(w.nodes, n)
+	}
+	for _, n := range w.nodes {
+		n.WaitUp(n.daemon)
+	}
+	for i, from := range w.nodes {
+		to := w.nodes[(i+1)%hosts]
+		from.Reach(lab.Patience, from.addressOf(to))
+		w.streams = append(w.streams, from.Stream(to.Host, from.addressOf(to), streamRate))
+	}
+	w.calm()
+	return w
+}
+
+// start runs a daemon with random ring counts and offloads, and does not wait.
+func (w *world) start(n *node) {
+	flags := []string{"--address", n.Over6.String() + "/64", "--rss", pick(w, "1", "2", "4"), "--tss", pick(w, "1", "2", "4")}
+	if w.random.IntN(2) == 0 {
+		flags = append(flags, "--disable", pick(w, "tso", "gro", "udp-gso", "udp-gro", "steering", "hw-tss"))
+	}
+	n.daemon, n.baseline = n.Start(n.UpArgs(flags...)...), nil
+}
+
+func pick[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(choices))] }
+
+// addressOf gives each pair of hosts IPv4 one way and IPv6 the other.
+func (n *node) addressOf(to *node) netip.Addr {
+	if n.N < to.N {
+		return to.Over
+	}
+	return to.Over6
+}
+
+// scope ends what was started for it before the test does.
+type scope struct {
+	*testing.T
+	cleanups []func()
+}
+
+func (s *scope) Cleanup(f func()) { s.cleanups = append(s.cleanups, f) }
+
+func (s *scope) close() {
+	for _, f := range slices.Backward(s.cleanups) {
+		f()
+	}
+}
+
+// flow is numbered UDP that has been started.
+type flow struct {
+	*lab.Flow
+	from, to *node
+	stop     func()
+}
+
+// mesh starts a flow from every host to every other.
+func (w *world) mesh(s *scope) (flows []flow) {
+	for _, from := range w.nodes {
+		for _, to := range w.nodes {
+			if from != to {
+				f := from.For(s).Flow(to.Host, from.addressOf(to), lab.FlowOptions{Ports: 8, Size: 1000, Interval: 15 * time.Millisecond})
+				flows = append(flows, flow{f, from, to, f.Start()})
+			}
+		}
+	}
+	return flows
+}
+
+// round strikes one host, and returns how long its traffic took to come back.
+func (w *world) round(f fault) time.Duration {
+	s := &scope{T: w.t}
+	defer s.close()
+	candidates := w.nodes
+	if f.restarts {
+		candidates = w.nodes[1:] // one daemon lasts the whole run, for leaks to add up in
+	}
+	victim, hold := pick(w, candidates...), time.Duration(w.random.Int64N(int64(f.longest)+1)).Round(time.Millisecond)
+	w.t.Logf("%s %v: %s, for %v", time.Now().Format("15:04:05.000"), victim, f.name, hold)
+
+	flows := w.mesh(s)
+	var hit []*lab.Flow
+	for _, flow := range flows {
+		if flow.from == victim || flow.to == victim {
+			hit = append(hit, flow.Flow)
+		}
+	}
+	lab.Resumes(lab.Patience, hit...)
+	end := f.begin(w, victim)
+	time.Sleep(hold)
+	end()
+	recovery := lab.Resumes(f.limit, hit...)
+	for _, flow := range flows {
+		flow.stop()
+		if tally := flow.Tally(); !slices.Contains(hit, flow.Flow) {
+			flow.RequirePerfect()
+		} else if tally.Corrupt > 0 || !f.disorders && tally.Reordered+tally.Duplicated > 0 {
+			w.t.Fatalf("%v: %+v", flow, tally)
+		}
+	}
+	w.calm()
+	return recovery
+}
+
+// calm requires that with no fault every flow is perfect, every stream moves, and no daemon has grown.
+func (w *world) calm() {
+	s := &scope{T: w.t}
+	defer s.close()
+	flows := w.mesh(s)
+	for _, stream := range w.streams {
+		stream.RequireAlive()
+	}
+	for _, flow := range flows {
+		lab.Resumes(lab.Patience, flow.Flow)
+		flow.stop()
+		flow.RequirePerfect()
+	}
+	for _, n := range w.nodes {
+		if n.baseline == nil {
+			n.baseline = new(n.Footprint(n.daemon))
+		}
+		// A send ring opens a socket for each QPN that it meets, and peers come back with others, at other addresses.
+		allowed := *n.baseline
+		allowed.Descriptors += 64
+		allowed.AddressHandles += hosts
+		n.RequireFlat(n.daemon, allowed)
+	}
+}
