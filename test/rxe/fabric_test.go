@@ -65,9 +65,11 @@ type traffic struct {
 	stream *lab.Stream
 }
 
+// gentle leaves most of an emulated CPU for other work.
+var gentle = lab.FlowOptions{Ports: 8, Interval: 40 * time.Millisecond}
+
 func startTraffic(a, b *lab.Host) traffic {
-	options := lab.FlowOptions{Ports: 8, Interval: 30 * time.Millisecond}
-	flows := []*lab.Flow{a.Flow(b, b.Over, options), b.Flow(a, a.Over, options)}
+	flows := []*lab.Flow{a.Flow(b, b.Over, gentle), b.Flow(a, a.Over, gentle)}
 	for _, flow := range flows {
 		flow.Start()
 	}
@@ -76,6 +78,5 @@ func startTraffic(a, b *lab.Host) traffic {
 
 func (tr traffic) resumes(t *testing.T, after string) {
 	t.Helper()
-	t.Logf("after %s...", after)
-	t.Logf("traffic was back in %v", lab.Resumes(recovery, tr.flows...).Round(time.Millisecond))
+	t.Logf("after %s, traffic was back in %v", after, lab.Resumes(recovery, tr.flows...).Round(time.Millisecond))
 }

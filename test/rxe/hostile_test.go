@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -84,22 +83,16 @@ func testBadDatagrams(t *testing.T) {
 
 	datagramFor(t, peer, rxe, make([]byte, 4140)).send(t, peer)
 	if strings.HasPrefix(rxe.Run("uname -r"), "6.1.") {
-		daemon.WaitOutput(recovery, "local length error")
+		daemon.WaitOutput(recovery, "a QP of rxe0 stopped")
 	}
 	traffic.resumes(t, "an oversize datagram")
-
-	// rxe stops a QP that sends where there is no route.
-	rxe.IP("route add unreachable " + peer.Under.String())
-	daemon.WaitOutput(recovery, "as a send ended with")
-	rxe.IP("route del unreachable " + peer.Under.String())
-	traffic.resumes(t, "a send failed")
 	traffic.stream.RequireAlive()
 }
 
 // testDeadHosts makes rxe owe ARP replies to hosts that are not there. Each address handle for one takes
-// a second to fail.
+// a second to fail, so in turn they would take twice the time allowed.
 func testDeadHosts(t *testing.T) {
-	const dead = 8
+	const dead = 20
 	f := newFabric(t, lab.Options{Hosts: 1})
 	rxe, peer := f.rxe, f.Hosts[0]
 	daemon := rxe.Start(rxe.UpArgs()...)
@@ -116,6 +109,6 @@ func testDeadHosts(t *testing.T) {
 			make([]byte, 20), rxe.Over.AsSlice())
 		request.send(t, peer)
 	}
-	t.Logf("the live host answered in %v", rxe.Reach(dead/2*time.Second, peer.Over))
-	requireCount(t, rxe.Run("ip neigh show dev eth0"), "192.0.2.20", dead)
+	t.Logf("the live host answered in %v", rxe.Reach(recovery, peer.Over))
+	requireCount(t, rxe.Run("ip neigh show dev eth0"), "192.0.2.2", dead)
 }

@@ -1,10 +1,13 @@
 package rxe
 
 import (
+	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/goipoib/goipoib/internal/lab"
 )
@@ -64,7 +67,7 @@ func checkGateway(_ *testing.T, rxe, a, b *lab.Host) {
 		gateway.IP(fmt.Sprintf("addr add %v/32 dev lo", behind))
 	}
 	for gateway, via := range map[*lab.Host]string{a: a.Over.String(), b: "inet6 " + b.Over6.String()} {
-		rxe.IP("route replace default via " + via + " dev gib0")
+		rxe.IP("route replace 0.0.0.0/0 via " + via + " dev gib0")
 		flow := rxe.Flow(gateway, behind, lab.FlowOptions{})
 		stop := flow.Start()
 		lab.Resumes(recovery, flow)
@@ -88,18 +91,37 @@ func checkBroadcast(t *testing.T, rxe, a, _ *lab.Host) {
 	}
 }
 
+func join(t *testing.T, h *lab.Host, group netip.Addr) (member *net.UDPConn) {
+	must(t, h.Do(func() error {
+		link, err := net.InterfaceByName(lab.Interface)
+		must(t, err)
+		member, err = net.ListenMulticastUDP("udp", link, &net.UDPAddr{IP: group.AsSlice()})
+		return err
+	}))
+	t.Cleanup(func() { member.Close() })
+	return member
+}
+
 func checkMulticast(t *testing.T, rxe, a, _ *lab.Host) {
+	sockets := map[*lab.Host]*net.UDPConn{}
 	for _, h := range []*lab.Host{rxe, a} {
 		h.IP("route add 239.1.0.0/16 dev gib0", "route add multicast ff15::/16 dev gib0 table local")
+		sockets[h] = h.ListenUDP(0)
+	}
+	requireHeard := func(sender *lab.Host, group netip.Addr, member *net.UDPConn) {
+		to := netip.AddrPortFrom(group, member.LocalAddr().(*net.UDPAddr).AddrPort().Port())
+		lab.Eventually(t, recovery, fmt.Sprintf("%v is heard on %v", sender, group), func() bool {
+			_, err := sockets[sender].WriteToUDPAddrPort([]byte{1}, to)
+			must(t, errors.Join(err, member.SetReadDeadline(time.Now().Add(100*time.Millisecond))))
+			_, err = member.Read(make([]byte, 1))
+			return err == nil
+		})
 	}
 	for _, group := range []netip.Addr{netip.MustParseAddr("239.1.2.3"), netip.MustParseAddr("ff15::123")} {
 		for _, ends := range [][2]*lab.Host{{rxe, a}, {a, rxe}} {
-			ends[1].IP(fmt.Sprintf("addr add %v dev gib0 autojoin", group))
-			flow := ends[0].Flow(ends[1], group, lab.FlowOptions{})
-			stop := flow.Start()
-			lab.Resumes(recovery, flow)
-			stop()
-			ends[1].IP(fmt.Sprintf("addr del %v dev gib0 autojoin", group))
+			member := join(t, ends[1], group)
+			requireHeard(ends[0], group, member)
+			member.Close()
 		}
 	}
 
@@ -113,18 +135,13 @@ func checkMulticast(t *testing.T, rxe, a, _ *lab.Host) {
 		return rxe.Link(lab.Interface).Statistics.RxPackets-before < 10
 	})
 
-	var joins []string
-	rxe.Sysctl("net/ipv4/igmp_max_memberships", "300")
-	rxe.Sysctl("net/core/optmem_max", "131072") // the kernel keeps every autojoin on one socket
-	for n := range 200 {
-		joins = append(joins, fmt.Sprintf("addr add 239.1.9.%d dev gib0 autojoin", n))
+	members := map[netip.Addr]*net.UDPConn{}
+	for n := range byte(200) {
+		group := netip.AddrFrom4([4]byte{239, 1, 9, n})
+		members[group] = join(t, rxe, group)
 	}
-	rxe.IP(joins...)
-	for _, n := range []byte{0, 99, 199} {
-		flow := a.Flow(rxe, netip.AddrFrom4([4]byte{239, 1, 9, n}), lab.FlowOptions{})
-		stop := flow.Start()
-		lab.Resumes(recovery, flow)
-		stop()
+	for group, member := range members {
+		requireHeard(a, group, member)
 	}
 }
 

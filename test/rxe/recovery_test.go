@@ -78,3 +78,29 @@ func testRecovery(t *testing.T) {
 	}
 	t.Logf("from %v to %v", before, rxe.RequireFlat(daemon, before))
 }
+
+// testBadDestination keeps sending to a host that cannot be reached, beside one that can.
+func testBadDestination(t *testing.T) {
+	f := newFabric(t, lab.Options{Hosts: 2})
+	rxe, good, bad := f.rxe, f.Hosts[0], f.Hosts[1]
+	daemon := f.up(t)
+	traffic := startTraffic(rxe, good)
+	doomed := rxe.Flow(bad, bad.Over, gentle)
+	stop := doomed.Start()
+	lab.Resumes(recovery, doomed)
+
+	rxe.Run("nft 'table ip wall { chain out { type filter hook output priority 0; ip daddr %v drop; }; }'", bad.Under)
+	defer rxe.Run("nft delete table ip wall")
+	doomed.Send(1000) // on Linux 6.1 the only sign is a send queue that fills
+	daemon.WaitOutput(3*recovery, "firewall refuses UDP to "+bad.Under.String())
+	traffic.resumes(t, "a firewall refused another host")
+	rxe.Run("nft flush table ip wall")
+	lab.Resumes(recovery, doomed)
+	stop()
+
+	undo := rxe.Throttle()
+	rxe.Flow(good, good.Over, lab.FlowOptions{Size: 4000, Ports: 8}).Send(200)
+	undo()
+	traffic.resumes(t, "a flood on a throttled underlay")
+	traffic.stream.RequireAlive()
+}

@@ -27,6 +27,11 @@ type addressHandle struct {
 }
 
 func (d *device) CreateAH(route verbs.Route) (verbs.AH, error) {
+	if d.provider() == softRoCE {
+		if err := checkFirewall(&d.binding.Port, route.GID); err != nil {
+			return nil, err
+		}
+	}
 	attr := d.addressVector(route)
 	handle, err := C.abi_create_ah(d.pd, &attr)
 	if handle == nil {

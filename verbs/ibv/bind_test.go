@@ -17,8 +17,8 @@ import (
 	"github.com/goipoib/goipoib/verbs"
 )
 
-// rocePort has a RoCEv1 and then a RoCEv2 GID for each address, as adapters do.
-func rocePort(addresses ...string) *target {
+// ethernetPort has a RoCEv1 and then a RoCEv2 GID for each address, as adapters do.
+func ethernetPort(addresses ...string) *target {
 	dev := &netdev{LinkAttrs: &netlink.LinkAttrs{Index: 7, Name: "eth7", MTU: 4200, Flags: net.FlagUp, RawFlags: unix.IFF_LOWER_UP}}
 	p := port{PortInfo: PortInfo{Device: "roce0", Number: 1, State: stateActive, MTU: 4096}}
 	p.addPKey(0xffff)
@@ -53,7 +53,7 @@ func TestChoiceOfGID(t *testing.T) {
 		{"192.0.2.1", "192.0.2.9", "not ready: eth7 lacks the address 192.0.2.9"},
 	} {
 		wanted, _ := netip.ParseAddr(c.wanted)
-		b, err := rocePort(strings.Fields(c.addresses)...).bind(wanted, 0)
+		b, err := ethernetPort(strings.Fields(c.addresses)...).bind(wanted, 0)
 		if got := fmt.Sprint(b.GID.Addr(), " at ", b.gidIndex); got != c.result && !mentions(err, c.result) {
 			t.Errorf("%q among %s gives %s, %v; want %s", c.wanted, c.addresses, got, err, c.result)
 		}
@@ -70,7 +70,7 @@ func TestWhyAPortIsNotReady(t *testing.T) {
 		"in no partition":             func(p *target) { p.PKeys = nil },
 		"a subnet manager runs":       func(p *target) { p.InfiniBand, p.State = true, "init" },
 	} {
-		p := rocePort("2001:db8::1")
+		p := ethernetPort("2001:db8::1")
 		spoil(p)
 		if _, err := p.bind(netip.Addr{}, 0); !errors.Is(err, verbs.ErrNotReady) || !mentions(err, want) {
 			t.Errorf("%v; want %q", err, want)
@@ -80,7 +80,7 @@ func TestWhyAPortIsNotReady(t *testing.T) {
 
 func TestANarrowInterfaceLowersTheMTU(t *testing.T) {
 	for netdevMTU, want := range map[int]int{9000: 4096, 4168: 4096, 4167: 2048, 1500: 1024} {
-		p := rocePort("192.0.2.1")
+		p := ethernetPort("192.0.2.1")
 		p.netdevs[0].MTU = netdevMTU
 		if b, err := p.bind(netip.Addr{}, 0); err != nil || b.MTU != want || b.outdatedBy(p, netip.Addr{}) != nil {
 			t.Errorf("%d gives %d, %v; want %d", netdevMTU, b.MTU, err, want)
@@ -102,7 +102,7 @@ func TestChoiceOfPKey(t *testing.T) {
 }
 
 func TestAKernelIPoIBInterfaceNamesItsPortAndPKey(t *testing.T) {
-	ports := []port{rocePort("fe80::10:1").port, infiniBandPort().port}
+	ports := []port{ethernetPort("fe80::10:1").port, infiniBandPort().port}
 	ipoib := func(address string) netlink.Link {
 		g := gid(address)
 		return &netlink.IPoIB{LinkAttrs: netlink.LinkAttrs{HardwareAddr: append([]byte{0x80, 0, 2, 8}, g[:]...)}, Pkey: 0x8001}
@@ -120,7 +120,7 @@ func TestAKernelIPoIBInterfaceNamesItsPortAndPKey(t *testing.T) {
 }
 
 func TestAMistypedNameListsTheRealOnes(t *testing.T) {
-	ports := []port{rocePort("192.0.2.1").port, infiniBandPort().port}
+	ports := []port{ethernetPort("192.0.2.1").port, infiniBandPort().port}
 	if err := noDevice(ports, "rcoe0", nil); !errors.Is(err, ErrNoDevice) || !mentions(err, "roce0:1 (eth7), hca0:2") {
 		t.Error(err)
 	}
@@ -144,11 +144,11 @@ func TestWhatOutdatesABinding(t *testing.T) {
 		}
 	}
 
-	b, _ := rocePort("2001:db8::1").bind(netip.Addr{}, 0)
-	if err := b.outdatedBy(rocePort("2001:db8::2", "2001:db8::1"), netip.Addr{}); err != nil {
+	b, _ := ethernetPort("2001:db8::1").bind(netip.Addr{}, 0)
+	if err := b.outdatedBy(ethernetPort("2001:db8::2", "2001:db8::1"), netip.Addr{}); err != nil {
 		t.Errorf("an address that is no better: %v", err)
 	}
-	withIPv4 := rocePort("2001:db8::1", "192.0.2.1")
+	withIPv4 := ethernetPort("2001:db8::1", "192.0.2.1")
 	if err := b.outdatedBy(withIPv4, netip.Addr{}); !mentions(err, "192.0.2.1") {
 		t.Errorf("an IPv4 address: %v", err)
 	}
@@ -169,7 +169,7 @@ func TestAddressVectors(t *testing.T) {
 			t.Errorf("to %s: %+v", far, v)
 		}
 	}
-	roce, _ := rocePort("192.0.2.1").bind(netip.Addr{}, 0)
+	roce, _ := ethernetPort("192.0.2.1").bind(netip.Addr{}, 0)
 	route.GID = gid("192.0.2.2")
 	if v := roce.addressVector(route); v.is_global != 1 || v.dlid != 0 || v.grh.sgid_index != 1 || v.grh.hop_limit != 64 || v.grh.traffic_class != 0x68 {
 		t.Errorf("on RoCE: %+v", v)

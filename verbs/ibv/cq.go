@@ -23,6 +23,8 @@ const batchSize = 64
 // completions nor unlocks the CQ twice.
 const firstSoundRXE = 60
 
+const softRoCE = "rxe"
+
 // provider names the library that drives the device, such as "rxe" or "mlx5".
 func (a *adapter) provider() string {
 	file := strings.TrimPrefix(filepath.Base(C.GoString(C.shim_provider_path(a.context))), "lib")
@@ -42,13 +44,13 @@ func libraryRelease() (release int) {
 }
 
 func (a *adapter) nextPollIsBroken() bool {
-	return a.provider() == "rxe" && libraryRelease() < firstSoundRXE
+	return a.provider() == softRoCE && libraryRelease() < firstSoundRXE
 }
 
 // extendedCQIsProven holds for mlx5, for which the interface was designed, and for a mended rxe.
 func (a *adapter) extendedCQIsProven() bool {
 	provider := a.provider()
-	return provider == "mlx5" || provider == "rxe" && !a.nextPollIsBroken()
+	return provider == "mlx5" || provider == softRoCE && !a.nextPollIsBroken()
 }
 
 // useExtendedCQ makes later CQs extended ones, if the device grants the fields that we read.

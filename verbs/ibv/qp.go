@@ -145,6 +145,11 @@ func (q *queuePair) detach(group verbs.GID) error {
 
 // Close also takes a QP that is half made.
 func (q *queuePair) Close() error {
+	if q.send != nil {
+		if pending, _ := q.send.Reap(); pending > 0 { // a send that failed stays pending
+			suspectFirewall()
+		}
+	}
 	var errs []error
 	for group := range q.groups {
 		errs = append(errs, q.detach(group))
