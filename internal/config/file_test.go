@@ -102,7 +102,7 @@ func asUTF16(text string) string {
 
 func TestMistakesAreLocated(t *testing.T) {
 	for _, c := range []struct{ text, want string }{
-		{plain + "addres = 1\n", `a.toml:3: unknown key "addres"; did you mean "address"?`},
+		{plain + "addr = 1\n", `a.toml:3: unknown key "addr"; did you mean "address"?`},
 		{plain + "\r\nrx_depth = 64\r\n", `a.toml:4: unknown key "rx_depth"; did you mean "rx-depth"?`},
 		{plain + "MTU = 1500", `a.toml:3: unknown key "MTU"; did you mean "mtu"?`},
 		{plain + "peers = []", `did you mean "peer"?`},

@@ -101,4 +101,10 @@ func TestReloadLosesNoPacket(t *testing.T) {
 	if echoes, err := stream(); err != nil || echoes == 0 {
 		t.Errorf("after %d echoes: %v", echoes, err)
 	}
+
+	// Left to itself, the kernel removes a subnet's other addresses with its first.
+	a.IP("address add 198.51.100.41/24 dev gib0")
+	reload("reloaded", "address = ['198.51.100.1/24', '198.51.100.51/24']")
+	reload("reloaded", "address = '198.51.100.51/24'")
+	expectAddresses("198.51.100.41/24", "198.51.100.51/24")
 }
