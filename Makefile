@@ -46,7 +46,7 @@ test-packages:
 	@hack/packages.sh build test
 
 test-unit: test-packages
-	$(TEST_AS_ROOT) -race $$(go list ./... | grep -v /test/)
+	$(TEST_AS_ROOT) -race -parallel 8 $$(go list ./... | grep -v /test/)
 
 test-arm64: test-packages
 	GOARCH=arm64 CGO_ENABLED=0 go test -count=1 -exec qemu-aarch64 ./internal/checksum
