@@ -45,7 +45,7 @@ func (c *connector) connect(ctx context.Context) (*fabric, error) {
 		return nil, err
 	}
 	f := newFabric(ctx, c.layout, c.board, c.log)
-	for _, step := range []func(*fabric) error{c.openDevice, c.joinBroadcast, c.createQPs, c.startQPs} {
+	for _, step := range []func(*fabric) error{c.openDevice, c.joinBroadcast, c.createGroup, c.startGroup} {
 		if err := step(f); err != nil {
 			_ = f.close() // err is the news
 			return nil, err
@@ -105,7 +105,7 @@ func (c *connector) joinBroadcast(f *fabric) (err error) {
 	return nil
 }
 
-func (c *connector) createQPs(f *fabric) (err error) {
+func (c *connector) createGroup(f *fabric) (err error) {
 	sendDepth, recvDepth := cmp.Or(c.cfg.TxDepth, DefaultTxDepth), cmp.Or(c.cfg.RxDepth, DefaultRxDepth)
 	f.tssMode = "none"
 	if len(c.layout.rss)+len(c.layout.tss) == 0 {
@@ -146,7 +146,7 @@ func createChildren(group *qpg.Group, kind qpg.Kind, count int) (children []verb
 	return children, nil
 }
 
-func (c *connector) startQPs(f *fabric) (err error) {
+func (c *connector) startGroup(f *fabric) (err error) {
 	if f.memory, err = f.device.Alloc((len(f.tss) + 1) * ring.SendMemory); err != nil {
 		return err
 	}

@@ -44,6 +44,9 @@ type local struct {
 
 // start gives the interface its configured settings, and brings it up.
 func (l *local) start() error {
+	if err := l.link.SetARP(); err != nil {
+		return err
+	}
 	if l.cfg.MTU != 0 {
 		if err := l.link.SetMTU(l.cfg.MTU); err != nil {
 			return err

@@ -35,8 +35,9 @@ func (r *rings) checkProgress() error {
 		s.pulse.loop.look(r.all[n].Pulse())
 	}
 	for _, o := range r.outlets {
-		queue := &o.seat.pulse.queue
-		if queue.look(o.seat.tx.Batches.Load(), o.Blocked()); queue.stalled() {
+		p := &o.seat.pulse
+		completed, busy := o.Pulse()
+		if p.queue.look(completed, busy && p.loop.ticks == 0); p.queue.stalled() {
 			return fmt.Errorf("the sends of ring %s have stopped completing", o.seat.thread.Name)
 		}
 	}

@@ -133,7 +133,7 @@ func (r *Ring) serve() error {
 		case r.busyPoll > 0 && time.Since(lastWork) < r.busyPoll:
 			yield()
 		default:
-			if err := r.sleep(); err != nil {
+			if err := r.sleep(progress != Idle); err != nil {
 				return err
 			}
 		}
@@ -154,7 +154,7 @@ func (r *Ring) poll() (most Progress, err error) {
 }
 
 // sleep returns when there may be work.
-func (r *Ring) sleep() error {
+func (r *Ring) sleep(justWorked bool) error {
 	// This comes before the arming: whoever publishes work after Arm has looked must find the ring asleep.
 	r.sleeping.Store(true)
 	defer r.sleeping.Store(false)
@@ -180,8 +180,7 @@ func (r *Ring) sleep() error {
 		r.watched = append(r.watched[:0], r.waits...)
 		r.watchMu.Unlock()
 	}
-	_, err := unix.Poll(r.waits, -1)
-	r.thread.wakeups.Add(1)
+	err := r.thread.wait(r.waits, justWorked)
 	if r.waits[0].Revents != 0 {
 		r.bell.Silence()
 	}

@@ -37,7 +37,9 @@ type Sender struct {
 
 	posted, completed uint64
 	fence             fence
-	blocked           atomic.Bool
+	blocked           bool
+
+	backlog struct{ posted, completed atomic.Uint64 } // for other goroutines
 }
 
 type half struct {
@@ -83,15 +85,22 @@ func (s *Sender) Add(head, body []byte, to *Address, qpn verbs.QPN) {
 	s.bytes += len(head) + len(body)
 }
 
-// Blocked reports, to any goroutine, whether the Sender is waiting for completions.
-func (s *Sender) Blocked() bool { return s.blocked.Load() }
+// Pulse returns, to any goroutine, how many sends have completed and whether more should. An idle Sender does
+// not look for completions, so this has it look.
+func (s *Sender) Pulse() (completed uint64, busy bool) {
+	completed = s.backlog.completed.Load()
+	if busy = completed != s.backlog.posted.Load(); busy {
+		s.Fence()
+	}
+	return completed, busy
+}
 
 // Unsent returns how many datagrams a stopped Sender never posted.
 func (s *Sender) Unsent() int { return len(s.batch) }
 
 // Poll gives each feed a turn, and posts what it made.
 func (s *Sender) Poll() (most Progress, err error) {
-	if s.blocked.Load() || s.fence.raised() {
+	if s.blocked || s.fence.raised() {
 		before := s.completed
 		if err := s.flush(); err != nil {
 			return Idle, err
@@ -101,7 +110,7 @@ func (s *Sender) Poll() (most Progress, err error) {
 		}
 	}
 	for _, feed := range s.feeds {
-		if s.blocked.Load() {
+		if s.blocked {
 			break
 		}
 		progress, err := feed.Poll()
@@ -118,9 +127,8 @@ func (s *Sender) Poll() (most Progress, err error) {
 
 // Arm waits for completions only when something depends on them.
 func (s *Sender) Arm(waits *Waits) (missed bool, err error) {
-	blocked := s.blocked.Load()
-	if blocked || s.fence.raised() {
-		if missed, err = arm(s.queue, waits); err != nil || blocked {
+	if s.blocked || s.fence.raised() {
+		if missed, err = arm(s.queue, waits); err != nil || s.blocked {
 			return missed, err
 		}
 		missed = missed || s.completed == s.posted
@@ -154,9 +162,9 @@ func (s *Sender) flush() error {
 	if len(s.batch) == 0 {
 		s.reclaim()
 	}
-	if blocked := len(s.batch) > 0 || len(s.free) < Room; blocked != s.blocked.Load() {
-		s.blocked.Store(blocked)
-	}
+	s.blocked = len(s.batch) > 0 || len(s.free) < Room
+	s.backlog.posted.Store(s.posted)
+	s.backlog.completed.Store(s.completed)
 	return nil
 }
 

@@ -42,7 +42,7 @@ func TestFullQueueSleepsUntilACompletion(t *testing.T) {
 	r := newRing(t, 0)
 	s, q := newScript(t, r, 16, 200)
 	start(t, r, s.sender)
-	await(t, "it sleeps on the full queue", func() bool { _, busy := r.Pulse(); return s.sender.Blocked() && !busy })
+	await(t, "it sleeps on the full queue", func() bool { _, busy := r.Pulse(); return s.sender.backlog.posted.Load() == 16 && !busy })
 	await(t, "all are sent", func() bool { return q.complete(7) == 200 })
 }
 
@@ -88,4 +88,18 @@ func TestRetiredHandleIsNeverPosted(t *testing.T) {
 	if dropped := s.sender.counters.Drops.Load(drop.TxUnresolved); len(q.sent) != 2 || dropped != 3 {
 		t.Errorf("%d sent and %d dropped, want 2 and 3", len(q.sent), dropped)
 	}
+}
+
+func TestPulseShowsASendThatNeverCompletes(t *testing.T) {
+	r := newRing(t, 0)
+	s, q := newScript(t, r, 16, 2)
+	start(t, r, s.sender)
+	pulse := func(completed uint64, busy bool) func() bool {
+		return func() bool { c, b := s.sender.Pulse(); return c == completed && b == busy }
+	}
+	await(t, "two are pending", pulse(0, true))
+	q.complete(1)
+	await(t, "one is pending", pulse(1, true))
+	q.complete(1)
+	await(t, "none is pending", pulse(2, false))
 }

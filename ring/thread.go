@@ -14,6 +14,12 @@ import (
 // Unpinned is the CPU of a thread that the scheduler may move.
 const Unpinned = -1
 
+// napTime bounds a sleep that Go's scheduler does not know of. Its preemption signal usually ends one sooner.
+const napTime = 50 * time.Millisecond
+
+// threads counts the process's rings.
+var threads atomic.Int32
+
 // Thread is where a ring runs. Its counts go on from one ring to its successor.
 type Thread struct {
 	Name string
@@ -25,6 +31,7 @@ type Thread struct {
 
 	_       cacheLine
 	wakeups atomic.Uint64
+	spareP  bool // Go has Ps enough for every ring to keep one
 	_       cacheLine
 }
 
@@ -51,6 +58,8 @@ func (t *Thread) running() time.Duration {
 // with the goroutine, and nothing else inherits its name and CPU.
 func (t *Thread) run(body func() error) error {
 	runtime.LockOSThread()
+	threads.Add(1)
+	defer threads.Add(-1)
 	name := []byte(t.Name + "\x00")
 	if _, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0); errno != 0 {
 		return fmt.Errorf("name the thread: %w", errno)
@@ -73,4 +82,22 @@ func (t *Thread) run(body func() error) error {
 		t.tid = 0
 	}()
 	return body()
+}
+
+// wait sleeps until a descriptor is readable, or a signal comes. Between packets it does not tell Go's
+// scheduler, which would take the P away every 10 ms and then keep its monitor thread waking every 20 µs.
+func (t *Thread) wait(waits Waits, justWorked bool) error {
+	defer t.wakeups.Add(1)
+	if !justWorked || !t.spareP {
+		_, err := unix.Poll(waits, -1)
+		t.spareP = runtime.GOMAXPROCS(0) > int(threads.Load())+1
+		return err
+	}
+	limit := unix.NsecToTimespec(int64(napTime))
+	_, _, errno := unix.RawSyscall6(unix.SYS_PPOLL,
+		uintptr(unsafe.Pointer(&waits[0])), uintptr(len(waits)), uintptr(unsafe.Pointer(&limit)), 0, 0, 0)
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }

@@ -89,11 +89,12 @@ func (l *Link) State() (State, error) {
 	return State{Name: a.Name, Up: a.Flags&net.FlagUp != 0, MTU: a.MTU, Dropped: a.Statistics.TxDropped}, nil
 }
 
-// SetUp brings the interface up. With ARP on, the kernel joins solicited-node groups and detects duplicate
-// addresses. It still resolves no neighbour, since a TUN has no link addresses.
-func (l *Link) SetUp() error {
-	return wrap("bring the interface up", errors.Join(l.handle.LinkSetARPOn(l.link), l.handle.LinkSetUp(l.link)))
-}
+// SetUp brings the interface up.
+func (l *Link) SetUp() error { return wrap("bring the interface up", l.handle.LinkSetUp(l.link)) }
+
+// SetARP makes the kernel join solicited-node groups and detect duplicates, for addresses added afterwards.
+// It still resolves no neighbour, since a TUN has no link addresses.
+func (l *Link) SetARP() error { return wrap("turn on ARP", l.handle.LinkSetARPOn(l.link)) }
 
 // SetMTU sets the MTU.
 func (l *Link) SetMTU(mtu int) error { return wrap("set the MTU", l.handle.LinkSetMTU(l.link, mtu)) }

@@ -21,7 +21,7 @@ type Address struct {
 	Invented  bool         // by the kernel, for a link without an address to derive it from
 }
 
-// Addresses lists a link's addresses, IPv4 first.
+// Addresses lists a link's unicast addresses, IPv4 first.
 func Addresses(handle *netlink.Handle, ifindex int) ([]Address, error) {
 	link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: ifindex}}
 	list, err := handle.AddrList(link, netlink.FAMILY_ALL)
@@ -34,6 +34,9 @@ func Addresses(handle *netlink.Handle, ifindex int) ([]Address, error) {
 	}
 	addresses := make([]Address, 0, len(list))
 	for _, a := range list {
+		if a.IP.IsMulticast() { // `ip address add … autojoin`
+			continue
+		}
 		subnet := a.IPNet
 		if a.Peer != nil {
 			subnet = a.Peer
