@@ -81,7 +81,10 @@ func (r Reason) Direction() string {
 // Reasons yields every reason.
 func Reasons() iter.Seq[Reason] {
 	return func(yield func(Reason) bool) {
-		for r := Reason(0); r < reasonCount && yield(r); r++ {
+		for r := range reasonCount {
+			if !yield(r) {
+				return
+			}
 		}
 	}
 }

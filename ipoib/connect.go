@@ -107,7 +107,7 @@ func (c *connector) joinBroadcast(f *fabric) (err error) {
 
 func (c *connector) createGroup(f *fabric) (err error) {
 	sendDepth, recvDepth := cmp.Or(c.cfg.TxDepth, DefaultTxDepth), cmp.Or(c.cfg.RxDepth, DefaultRxDepth)
-	f.tssMode = "none"
+	f.tssMode = noTSS
 	if len(c.layout.rss)+len(c.layout.tss) == 0 {
 		f.parent, err = f.device.CreateQP(verbs.QPConfig{SendDepth: sendDepth, RecvDepth: recvDepth})
 		return err
@@ -127,7 +127,10 @@ func (c *connector) createGroup(f *fabric) (err error) {
 		return err
 	}
 	if len(f.tss) > 0 {
-		f.tssMode = map[bool]string{true: hardwareTSS, false: softwareTSS}[group.HardwareTSS()]
+		f.tssMode = softwareTSS
+		if group.HardwareTSS() {
+			f.tssMode = hardwareTSS
+		}
 	}
 	if base, contiguous := group.RSSBase(); contiguous && c.cfg.enabled(offloadSteering) {
 		f.advertisement = arp.Advertisement{Rings: len(f.rss), FirstQPN: base}

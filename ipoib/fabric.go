@@ -16,8 +16,9 @@ import (
 
 const directoryCheckInterval = 2 * time.Second
 
-// The values of Snapshot.TSSMode when there are TSS children.
+// The values of Snapshot.TSSMode.
 const (
+	noTSS       = "none"
 	hardwareTSS = "hardware"
 	softwareTSS = "software"
 )

@@ -91,16 +91,8 @@ func (i *Interface) start() error {
 	if err := i.watchKernel(); err != nil {
 		return err
 	}
-	f, err := i.connector.connect(i.ctx)
-	switch {
-	case errors.Is(err, verbs.ErrNotReady):
-		i.failed(err)
-	case err != nil:
+	if err := i.connectFirst(); err != nil {
 		return err
-	default:
-		if err := errors.Join(i.cfg.suits(f), i.adopt(f)); err != nil {
-			return err
-		}
 	}
 	if err := i.local.start(); err != nil {
 		return err
@@ -108,6 +100,23 @@ func (i *Interface) start() error {
 	i.locked(i.followLink)
 	i.loop.Go(i.control)
 	return nil
+}
+
+// connectFirst fails for whatever waiting would not cure. Later attempts never give up.
+func (i *Interface) connectFirst() error {
+	f, err := i.connector.connect(i.ctx)
+	if errors.Is(err, verbs.ErrNotReady) {
+		i.failed(err)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if err := i.cfg.suits(f); err != nil {
+		i.discard(f)
+		return err
+	}
+	return i.adopt(f)
 }
 
 func (i *Interface) createLink() (err error) {

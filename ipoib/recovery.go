@@ -100,6 +100,9 @@ func (i *Interface) failed(cause error) {
 func (i *Interface) adopt(f *fabric) error {
 	i.fabric, i.neighbors.fabric = f, f
 	i.refreshAllowed()
+	if err := i.cfg.checkPeers(f); err != nil {
+		i.log.Warn("some peers are out of reach", "error", err)
+	}
 	if err := f.start(i.tun, &i.cfg); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package ipoib
 
 import (
 	"errors"
+	"net/netip"
 	"reflect"
 	"slices"
 )
@@ -19,7 +20,7 @@ func (i *Interface) Reload(cfg Config) (needRestart []string, err error) {
 	return needRestart, err
 }
 
-func (i *Interface) apply(cfg *Config) (err error) {
+func (i *Interface) apply(cfg *Config) error {
 	f := i.fabric
 	if f != nil {
 		if err := cfg.checkPeers(f); err != nil {
@@ -27,27 +28,12 @@ func (i *Interface) apply(cfg *Config) (err error) {
 		}
 	}
 	// New addresses come first, so that their subnet's routes never go. But IPv6 knows an address by itself,
-	// without its length, so what is wanted is added again afterwards.
-	add := func() {
-		for _, prefix := range cfg.Addresses {
-			if !slices.Contains(i.cfg.Addresses, prefix) {
-				err = i.link.AddAddress(prefix)
-			}
-			if err != nil {
-				return
-			}
-		}
-	}
-	if add(); err != nil {
+	// without its length, so they are added again afterwards.
+	add := func() error { return eachMissing(cfg.Addresses, i.cfg.Addresses, i.link.AddAddress) }
+	if err := add(); err != nil {
 		return err
 	}
-	var removals error
-	for _, prefix := range i.cfg.Addresses {
-		if !slices.Contains(cfg.Addresses, prefix) {
-			removals = errors.Join(removals, i.link.RemoveAddress(prefix))
-		}
-	}
-	add()
+	err := errors.Join(eachMissing(i.cfg.Addresses, cfg.Addresses, i.link.RemoveAddress), add())
 
 	i.cfg.Addresses, i.cfg.Peers, i.cfg.Allow = cfg.Addresses, cfg.Peers, cfg.Allow
 	i.refreshAllowed()
@@ -55,7 +41,17 @@ func (i *Interface) apply(cfg *Config) (err error) {
 		f.groups.setPeers(cfg.Peers)
 	}
 	i.followLink()
-	return errors.Join(err, removals)
+	return err
+}
+
+// eachMissing does something to each of list that other lacks.
+func eachMissing(list, other []netip.Prefix, do func(netip.Prefix) error) (err error) {
+	for _, prefix := range list {
+		if !slices.Contains(other, prefix) {
+			err = errors.Join(err, do(prefix))
+		}
+	}
+	return err
 }
 
 // fixedChanges names the settings that differ, of those that are fixed while an interface runs.

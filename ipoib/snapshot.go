@@ -20,7 +20,7 @@ func (i *Interface) Snapshot() Snapshot {
 	s := Snapshot{
 		Name: i.cfg.Name, Netns: i.cfg.Netns, Provider: i.connector.chosen(),
 		Port: last.port, QPN: last.link.QPN(), QKey: last.broadcast.qkey, MTU: i.local.state.MTU, FabricMTU: last.mtu,
-		Carrier: i.fabric != nil, Up: i.local.state.Up, TSSMode: cmp.Or(last.tssMode, "none"), MaskSize: last.maskSize,
+		Carrier: i.fabric != nil, Up: i.local.state.Up, TSSMode: cmp.Or(last.tssMode, noTSS), MaskSize: last.maskSize,
 		Offloads: map[verbs.Offload]bool{}, Fallbacks: map[verbs.Offload]uint64{},
 		Rings: i.reportRings(), Drops: i.reportDrops(), Neighbors: n.table.Census(),
 		Recoveries: i.recovery.count, AddressConflicts: n.conflicts, Resolutions: n.resolutions,
