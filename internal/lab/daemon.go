@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -73,6 +74,12 @@ func (h *Host) WaitUp(daemon *Process) {
 		}
 		return h.HasCarrier(Interface) && len(h.Addresses(Interface)) > 0
 	})
+}
+
+// WaitAddress waits until an address is ready for use on the host's gib0.
+func (h *Host) WaitAddress(addr netip.Addr) {
+	h.t.Helper()
+	Eventually(h.t, Patience, fmt.Sprintf("%v has %v", h, addr), func() bool { return slices.Contains(h.Addresses(Interface), addr) })
 }
 
 // Stop sends SIGTERM, requires status 0, and returns how long the process took to end.

@@ -18,6 +18,7 @@ import (
 
 // FlowOptions shapes a Flow.
 type FlowOptions struct {
+	Source   netip.Addr    // by default the kernel chooses, and may change its mind
 	Size     int           // of the UDP payload; by default 200, and at least 8
 	Ports    int           // source ports, used in turn; by default 1
 	Interval time.Duration // between datagrams, once started; by default 10 ms
@@ -47,12 +48,11 @@ type Tally struct {
 // Flow opens a flow to addr, which must lead to the receiver. It lasts until T's clean-up.
 func (h *Host) Flow(receiver *Host, addr netip.Addr, options FlowOptions) *Flow {
 	h.t.Helper()
-	f := &Flow{name: fmt.Sprintf("UDP from %v to %v", h, addr), t: h.t, FlowOptions: FlowOptions{
-		Size: cmp.Or(options.Size, 200), Ports: cmp.Or(options.Ports, 1), Interval: cmp.Or(options.Interval, 10*time.Millisecond),
-	}}
+	f := &Flow{FlowOptions: options, name: fmt.Sprintf("UDP from %v to %v", h, addr), t: h.t}
+	f.Size, f.Ports, f.Interval = cmp.Or(f.Size, 200), cmp.Or(f.Ports, 1), cmp.Or(f.Interval, 10*time.Millisecond)
 	f.highest = make([]int, f.Ports)
 	for range f.Ports {
-		f.senders = append(f.senders, h.ListenUDP(0))
+		f.senders = append(f.senders, h.listenUDP(netip.AddrPortFrom(f.Source, 0)))
 	}
 	var receiving sync.WaitGroup
 	h.t.Cleanup(receiving.Wait)
@@ -65,8 +65,13 @@ func (h *Host) Flow(receiver *Host, addr netip.Addr, options FlowOptions) *Flow 
 // ListenUDP opens a UDP socket for both families, with so much buffer that a busy test loses nothing.
 func (h *Host) ListenUDP(port uint16) *net.UDPConn {
 	h.t.Helper()
+	return h.listenUDP(netip.AddrPortFrom(netip.Addr{}, port))
+}
+
+func (h *Host) listenUDP(address netip.AddrPort) *net.UDPConn {
+	h.t.Helper()
 	return open(h, func() (*net.UDPConn, error) {
-		conn, err := net.ListenUDP("udp", &net.UDPAddr{Port: int(port)})
+		conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(address))
 		if err != nil {
 			return nil, err
 		}
@@ -168,7 +173,7 @@ func (f *Flow) RequirePerfect() {
 	}
 }
 
-// Resumes requires that a started flow is back within the limit, and returns how long that took. It is
+// Resumes requires that started flows are back within the limit, and returns how long that took. One is
 // back when a datagram sent from now on begins an unbroken run that covers every source port.
 func Resumes(limit time.Duration, flows ...*Flow) (slowest time.Duration) {
 	start, marks := time.Now(), make([]int, len(flows))

@@ -71,18 +71,18 @@ func TestChaos(t *testing.T) {
 func newWorld(t *testing.T) *world {
 	w := &world{Lab: lab.New(t, lab.Options{Hosts: hosts}), random: rand.New(rand.NewPCG(*seed, 0)), t: t}
 	for _, h := range w.Hosts {
-		h.Sysctl("net/ipv6/conf/default/accept_dad", "0") // the kernel's wait for duplicates is no recovery of ours
 		n := &node{Host: h}
 		w.start(n)
 		w.nodes = append(w.nodes, n)
 	}
 	for _, n := range w.nodes {
 		n.WaitUp(n.daemon)
+		n.WaitAddress(n.Over6)
 	}
 	for i, from := range w.nodes {
 		to := w.nodes[(i+1)%hosts]
-		from.Reach(lab.Patience, from.addressOf(to))
-		w.streams = append(w.streams, from.Stream(to.Host, from.addressOf(to), streamRate))
+		_, dest := ends(from, to)
+		w.streams = append(w.streams, from.Stream(to.Host, dest, streamRate))
 	}
 	w.calm()
 	return w
@@ -99,12 +99,12 @@ func (w *world) start(n *node) {
 
 func pick[T any](w *world, choices ...T) T { return choices[w.random.IntN(len(choices))] }
 
-// addressOf gives each pair of hosts IPv4 one way and IPv6 the other.
-func (n *node) addressOf(to *node) netip.Addr {
-	if n.N < to.N {
-		return to.Over
+// ends gives each pair of hosts IPv4 one way and IPv6 the other.
+func ends(from, to *node) (source, dest netip.Addr) {
+	if from.N < to.N {
+		return from.Over, to.Over
 	}
-	return to.Over6
+	return from.Over6, to.Over6
 }
 
 // scope ends what was started for it before the test does.
@@ -133,7 +133,8 @@ func (w *world) mesh(s *scope) (flows []flow) {
 	for _, from := range w.nodes {
 		for _, to := range w.nodes {
 			if from != to {
-				f := from.For(s).Flow(to.Host, from.addressOf(to), lab.FlowOptions{Ports: 8, Size: 1000, Interval: 15 * time.Millisecond})
+				source, dest := ends(from, to)
+				f := from.For(s).Flow(to.Host, dest, lab.FlowOptions{Source: source, Ports: 8, Size: 1000, Interval: 15 * time.Millisecond})
 				flows = append(flows, flow{f, from, to, f.Start()})
 			}
 		}
@@ -172,6 +173,7 @@ func (w *world) round(f fault) time.Duration {
 			w.t.Fatalf("%v: %+v", flow, tally)
 		}
 	}
+	victim.WaitAddress(victim.Over6)
 	w.calm()
 	return recovery
 }
@@ -185,7 +187,7 @@ func (w *world) calm() {
 		stream.RequireAlive()
 	}
 	for _, flow := range flows {
-		lab.Resumes(lab.Patience, flow.Flow)
+		lab.Eventually(w.t, lab.Patience, fmt.Sprint(flow, " uses every port"), func() bool { return flow.Tally().Sent > 2*flow.Ports })
 		flow.stop()
 		flow.RequirePerfect()
 	}

@@ -43,7 +43,7 @@ var faults = []fault{
 	}},
 	{name: "link down", longest: time.Second, limit: 2 * time.Second, begin: func(_ *world, n *node) func() {
 		n.IP("link set gib0 down")
-		return func() { n.IP("link set gib0 up", fmt.Sprintf("addr replace %v/64 dev gib0", n.Over6)) }
+		return func() { n.IP("link set gib0 up") }
 	}},
 	{name: "underlay down", longest: time.Second, limit: 2 * time.Second, begin: func(_ *world, n *node) func() {
 		n.IP("link set eth0 down")

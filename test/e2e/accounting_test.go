@@ -34,9 +34,7 @@ func TestSentIsDeliveredPlusDropped(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLab(t, 2, "tc")
-			for _, h := range l.Hosts {
-				h.Sysctl("net/ipv6/conf/default/disable_ipv6", "1") // its chatter would be counted too
-			}
+			withoutIPv6(l)
 			a, b := up(t, l.Hosts[0], c.flags...), up(t, l.Hosts[1], c.flags...)
 			a.Reach(lab.Patience, b.Over)
 			flow := a.Flow(b.Host, b.Over, lab.FlowOptions{Size: 1400, Ports: 4})

@@ -28,8 +28,8 @@ func TestAddressesFollowIP(t *testing.T) {
 				b.IP("route add 203.0.113.1 dev gib0")
 			}
 			b.IP("addr add " + c.theirs + " dev gib0")
-			a.waitAddress(netip.MustParsePrefix(c.ours).Addr())
-			b.waitAddress(theirs)
+			a.WaitAddress(netip.MustParsePrefix(c.ours).Addr())
+			b.WaitAddress(theirs)
 			a.Reach(time.Second, theirs)
 			a.Transfer(b.Host, theirs, 1<<20)
 			b.IP("addr del " + c.theirs + " dev gib0")
@@ -67,7 +67,7 @@ func TestDownAndUpRestoresTraffic(t *testing.T) {
 	b.IP(fmt.Sprintf("addr add %v/24 dev gib0", added), "link set gib0 up")
 	traffic.requireBack(time.Second)
 	a.Reach(time.Second, added)
-	b.waitAddress(b.Over6) // the kernel drops IPv6 addresses with the link, and this one was configured
+	b.WaitAddress(b.Over6) // the kernel drops IPv6 addresses with the link, and this one was configured
 	a.Reach(time.Second, b.Over6)
 }
 

@@ -72,6 +72,17 @@ func TestPacketsWaitInOrderForTheirNeighbor(t *testing.T) {
 	}
 }
 
+// waitGivenUp waits until so many packets for neighbours that never answer have been counted as dropped.
+func (n *node) waitGivenUp(packets float64) {
+	n.t.Helper()
+	if _, ok := lab.Until(lab.Patience/4, func() bool {
+		drops := n.drops("tx")
+		return drops["waiting_full"]+drops["tun_full"]+drops["unresolved"] >= packets
+	}); !ok {
+		n.t.Fatalf("of %v packets, it has dropped %v", packets, n.drops("tx"))
+	}
+}
+
 func TestWaitingPacketsAreBounded(t *testing.T) {
 	t.Parallel()
 	a, p := withPeer(t)
@@ -80,10 +91,7 @@ func TestWaitingPacketsAreBounded(t *testing.T) {
 	for range total {
 		out.send(p.Over, strings.Repeat("x", 4000))
 	}
-	lab.Eventually(t, lab.Patience/4, "every packet is counted as dropped", func() bool {
-		m := a.Metrics()
-		return m.Dropped("tx", "waiting_full")+m.Dropped("tx", "tun_full")+m.Dropped("tx", "unresolved") == total
-	})
+	a.waitGivenUp(total)
 	if drops := a.drops("tx"); drops["waiting_full"] == 0 || drops["unresolved"] == 0 {
 		t.Errorf("want some refused and some given up on, have %v", drops)
 	}

@@ -110,6 +110,13 @@ func TestDepthsBoundTheQueues(t *testing.T) {
 	b.waitDropped("rx", "socket_full", before+200)
 }
 
+func TestBusyPollingEndsWithTheTraffic(t *testing.T) {
+	t.Parallel()
+	_, a, b := pair(t, "--busy-poll", "200us")
+	a.Transfer(b.Host, b.Over, 1<<20)
+	a.requireIdle()
+}
+
 func TestQKeySeparatesHosts(t *testing.T) {
 	t.Parallel()
 	l, a, _ := pair(t, "--qkey", "0x1234", "--sl", "3")

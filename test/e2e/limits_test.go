@@ -14,7 +14,8 @@ import (
 const (
 	maxNeighbors    = 32768
 	maxCachedRoutes = 32768 // in each send ring
-	maxResident     = 150   // MB
+	maxGroups       = 8192
+	maxResident     = 150 // MB
 )
 
 // vast is a second subnet on gib0, with room for every address that a test invents.
@@ -28,24 +29,26 @@ func underFlood(t *testing.T, flood func(a *node, p *peer)) {
 	l, a, b := pair(t)
 	p := newPeer(t, l.AddHost())
 	a.IP("addr add " + vast + " dev gib0")
-	// The flow has a send ring to itself only by luck, so floods are paced: a full TUN queue is not eviction.
+	// The flow shares its send ring with the flood, and a full TUN queue is not eviction.
 	a.IP("link set gib0 txqueuelen 20000")
 	flow := a.Flow(b.Host, b.Over, lab.FlowOptions{Ports: 4})
 	stop := flow.Start()
+	lab.Resumes(lab.Patience, flow)
 	probed := time.After(6 * time.Second)
 	flood(a, p)
 	<-probed
 	stop()
-	flow.RequirePerfect()
 	a.requireResidentBelow(maxResident)
 	m := a.Metrics()
 	t.Logf("neighbours %v, %v address handles, dropped %v and %v",
 		m.Select("goipoib_neighbors").By("state"), m.Sum("goipoib_address_handles"), a.drops("rx"), a.drops("tx"))
+	flow.RequirePerfect()
 	if m.Sum("goipoib_neighbors") > maxNeighbors || m.Sum("goipoib_address_handles") > maxNeighbors {
 		t.Errorf("want at most %d of each", maxNeighbors)
 	}
-	newcomer := up(t, l.AddHost())
-	newcomer.Reach(lab.Patience/4, a.Over)
+	for _, addr := range dualStack(t, l.AddHost()).overlay() {
+		a.Reach(2*time.Second, addr)
+	}
 }
 
 func TestFloodOfInventedARPSenders(t *testing.T) {
@@ -73,20 +76,27 @@ func TestFloodOfInventedARPSenders(t *testing.T) {
 
 func TestFloodToUnusedAddresses(t *testing.T) {
 	t.Parallel()
-	underFlood(t, func(a *node, p *peer) {
-		const unused = 10000
-		out := newOutbox(t, a.Host, netip.IPv4Unspecified(), 0)
-		out.sendPaced(addresses(firstInvented, unused), string(make([]byte, 4000)))
-		lab.Eventually(t, lab.Patience, "every packet is given up on", func() bool {
-			m := a.Metrics()
-			return m.Dropped("tx", "waiting_full")+m.Dropped("tx", "unresolved") == unused
+	for first, errorsCounter := range map[netip.Addr]string{firstInvented: "IcmpInDestUnreachs", ip("2001:db8:2::1:0"): "Icmp6InDestUnreachs"} {
+		sideBySide(t, first.String(), func(t *testing.T) {
+			underFlood(t, func(a *node, _ *peer) {
+				const unused = 10000
+				newOutbox(t, a.Host, a.sourceFor(first), 0).sendPaced(addresses(first, unused), string(make([]byte, 4000)))
+				a.waitGivenUp(unused)
+				requests, errors := a.Metrics().RingPackets("tx")["parent"], counter(t, a.Host, errorsCounter)
+				t.Logf("%v requests and %d ICMP errors", requests, errors)
+				if requests > 3*unused || errors == 0 || float64(errors) >= a.Metrics().Dropped("tx", "unresolved") {
+					t.Error("want fewer than the 4 requests and 1 error that each would have with no limit")
+				}
+			})
 		})
-		requests := len(p.heard(1, func(d datagram) bool { return d.arp().op == arpRequest }))
-		errors := counter(t, a.Host, "IcmpInDestUnreachs")
-		t.Logf("%d ARP requests and %d ICMP errors", requests, errors)
-		if requests > 2*unused || errors == 0 || errors > unused/2 { // with no limit, 4 requests and 1 error each
-			t.Error("want both limited")
-		}
+	}
+}
+
+func TestFloodToGroups(t *testing.T) {
+	t.Parallel()
+	underFlood(t, func(a *node, _ *peer) {
+		newGroupOutbox(t, a, a.Over).sendPaced(addresses(ip("239.1.0.0"), maxGroups+2000), "")
+		a.waitDropped("tx", "table_full", 2000)
 	})
 }
 

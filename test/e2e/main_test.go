@@ -44,6 +44,13 @@ func newLab(t *testing.T, hosts int, programs ...string) *lab.Lab {
 	return lab.New(t, lab.Options{Hosts: hosts})
 }
 
+// withoutIPv6 keeps the kernel's own messages off interfaces that are yet to be made.
+func withoutIPv6(l *lab.Lab) {
+	for _, h := range l.Hosts {
+		h.Sysctl("net/ipv6/conf/default/disable_ipv6", "1")
+	}
+}
+
 // smallGroup keeps results the same on machines with any number of CPUs.
 var smallGroup = []string{"--rss", "2", "--tss", "2"}
 
@@ -65,7 +72,7 @@ func up(t *testing.T, h *lab.Host, flags ...string) *node {
 func dualStack(t *testing.T, h *lab.Host, flags ...string) *node {
 	t.Helper()
 	n := up(t, h, append([]string{"--address", h.Over6.String() + "/64"}, flags...)...)
-	n.waitAddress(h.Over6)
+	n.WaitAddress(h.Over6)
 	return n
 }
 
@@ -86,13 +93,6 @@ func trio(t *testing.T) (a, b, c *node) {
 }
 
 func (n *node) overlay() []netip.Addr { return []netip.Addr{n.Over, n.Over6} }
-
-func (n *node) waitAddress(addr netip.Addr) {
-	n.t.Helper()
-	lab.Eventually(n.t, lab.Patience, fmt.Sprintf("%v has %v", n, addr), func() bool {
-		return slices.Contains(n.Addresses(lab.Interface), addr)
-	})
-}
 
 func (n *node) waitMTU(limit time.Duration, mtu int) {
 	n.t.Helper()

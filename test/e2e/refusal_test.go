@@ -35,7 +35,7 @@ func TestRunsWithCapNetAdminAlone(t *testing.T) {
 	a, b := &node{Host: l.Hosts[0], t: t}, dualStack(t, l.Hosts[1])
 	a.daemon = a.Spawn(append(nobody(t, ",+net_admin"), a.UpArgs("--address", a.Over6.String()+"/64")...)...)
 	a.WaitUp(a.daemon)
-	a.waitAddress(a.Over6)
+	a.WaitAddress(a.Over6)
 	requireText(t, a.Run("cat /proc/%d/status", a.daemon.PID()), "Uid:\t65534", "CapEff:\t0000000000001000")
 	a.Transfer(b.Host, b.Over, 4<<20)
 	b.Transfer(a.Host, a.Over6, 4<<20)

@@ -13,6 +13,7 @@ import (
 func TestSixtyFourHostsReachEachOther(t *testing.T) {
 	l := newLab(t, 64)
 	l.PinNeighbors()
+	withoutIPv6(l)
 	var nodes []*node
 	for _, h := range l.Hosts {
 		nodes = append(nodes, start(t, h))
@@ -29,7 +30,8 @@ func TestSixtyFourHostsReachEachOther(t *testing.T) {
 		}
 		for i, in := range inboxes {
 			if _, ok := lab.Until(lab.Patience/4, func() bool { return in.count(from.String()) == 1 }); !ok {
-				t.Fatalf("%v dropped %v, and %v dropped %v", from, from.drops("tx"), nodes[i], nodes[i].drops("rx"))
+				to := nodes[i]
+				t.Fatalf("%v dropped %v and %v; %v dropped %v and %v", from, from.drops("tx"), from.drops("rx"), to, to.drops("rx"), to.drops("tx"))
 			}
 		}
 	}

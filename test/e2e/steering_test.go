@@ -109,12 +109,12 @@ func TestFlowsSpreadOverReceiveRings(t *testing.T) {
 
 func TestFlowsSpreadOverSendRings(t *testing.T) {
 	t.Parallel()
-	_, a, b := pair(t, fourRings...)
-	busyRings := func(options lab.FlowOptions, datagrams int) (busy int) {
+	l := newLab(t, 2)
+	withoutIPv6(l)
+	a, b := up(t, l.Hosts[0], fourRings...), up(t, l.Hosts[1], fourRings...)
+	busyRings := func(traffic func()) (busy int) {
 		before := a.childPackets("tx")
-		flow := a.Flow(b.Host, b.Over, options)
-		flow.Send(datagrams)
-		flow.RequirePerfect()
+		traffic()
 		for ring, packets := range a.childPackets("tx") {
 			if packets > before[ring] {
 				busy++
@@ -122,12 +122,14 @@ func TestFlowsSpreadOverSendRings(t *testing.T) {
 		}
 		return busy
 	}
-	if busy := busyRings(lab.FlowOptions{}, 300); busy != 1 {
-		t.Errorf("one flow used %d send rings", busy)
+	// A TUN would move a flow to the queue through which its replies are written.
+	if busy := busyRings(func() { a.Transfer(b.Host, b.Over, 4<<20) }); busy != 1 {
+		t.Errorf("one connection used %d send rings", busy)
 	}
 	// The kernel's hash is random, and 32 flows would miss a ring once in 2,500 runs.
-	if busy := busyRings(lab.FlowOptions{Ports: 2 * flows}, 10*flows); busy != rings {
-		t.Errorf("%d flows used %d send rings", 2*flows, busy)
+	flow := a.Flow(b.Host, b.Over, lab.FlowOptions{Ports: 2 * flows})
+	if busy := busyRings(func() { flow.Send(6 * flow.Ports); flow.RequirePerfect() }); busy != rings {
+		t.Errorf("%d flows used %d send rings", flow.Ports, busy)
 	}
 }
 
