@@ -36,7 +36,7 @@ apt_get() {
 
 enabled_units() {
 	[ -d /run/systemd/system ] || return 0
-	systemctl list-unit-files --state=enabled --no-legend | cut -d' ' -f1 | sort
+	find /etc/systemd/system -path '*.wants/*' -printf '%f\n' | sort -u
 }
 
 # Debian starts a daemon as it installs it, unless this program forbids that, and again at every boot.
@@ -72,7 +72,7 @@ mapfile -t missing < <(comm -23 <(printf '%s\n' "${wanted[@]}") <(echo "$install
 [ ${#missing[@]} -gt 0 ] || exit 0
 
 echo "Installing Debian packages: ${missing[*]}" >&2
-apt_get update
+apt_get update || true # one broken source should not stop the others from serving
 mapfile -t offered < <(apt-cache show --no-all-versions "${missing[@]}" 2>/dev/null | sed -n 's/^Package: //p' | sort -u)
 absent=$(comm -23 <(printf '%s\n' "${missing[@]}") <(printf '%s\n' "${offered[@]}") | xargs)
 [ -z "$absent" ] || echo "This system's apt does not offer: $absent" >&2

@@ -84,8 +84,9 @@ func start(t lab.T, options Options, n int, network ...string) *Guest {
 	check(t, err)
 	t.Cleanup(func() { serial.Close() })
 
+	// Hardening and self-tests only cost time here, and an emulated clock would fail its checks.
 	commandLine := "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check tsc=reliable cryptomgr.notests " +
-		"init_on_alloc=0 net.ifnames=0"
+		"init_on_alloc=0 nokaslr norandmaps net.ifnames=0"
 	if options.Systemd {
 		commandLine += " GUEST_SYSTEMD=1"
 	}
@@ -96,8 +97,8 @@ func start(t lab.T, options Options, n int, network ...string) *Guest {
 		qemu, "-nodefaults", "-no-reboot", "-display", "none", "-m", "2G", "-smp", "2",
 		// With a thread for each CPU, QEMU 7 can run stale code while the kernel patches itself.
 		"-accel", "tcg,thread=single",
-		// Emulated, five-level paging and byte-wise string copies are slow.
-		"-cpu", "max,la57=off,erms=off",
+		// What newer CPUs add, such as AVX and five-level paging, is slow to emulate.
+		"-cpu", "Westmere",
 		"-kernel", filepath.Join(kernel, "vmlinuz"), "-initrd", filepath.Join(kernel, "initrd"), "-append", commandLine,
 		"-serial", "stdio", "-serial", "unix:" + serial.Addr().String(),
 		"-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",

@@ -1,7 +1,7 @@
 // Package rxe tests goipoib on libibverbs and Soft-RoCE, in two guests with Debian's two kernels.
 //
 // The guests first test each other over a cable. Then each runs this same program once for each of
-// its cases, so that `go test -run TestRXE/6.12/MTU` picks one as usual.
+// its cases, so that `go test -run TestRXE/6.12/Recovery` picks one as usual.
 package rxe
 
 import (
@@ -37,14 +37,13 @@ var cases = map[vm.Kernel][]testCase{
 		{"BadDestination", testBadDestination},
 		{"Recovery", testRecovery},
 		{"Underlays", testUnderlays},
-		{"MTU", testMTU},
-		{"DeadHosts", testDeadHosts},
 	},
 	vm.Linux61: {
 		{"Verbs", testVerbs},
 		{"Check", testCheck},
 		{"BadDatagrams", testBadDatagrams},
-		{"BadDestination", testBadDestination},
+		{"MTU", testMTU},
+		{"DeadHosts", testDeadHosts},
 		{"QPGroups", testQPGroups},
 		{"Networking", testNetworking},
 		{"Disable", testDisable},

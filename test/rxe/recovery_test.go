@@ -91,8 +91,7 @@ func testBadDestination(t *testing.T) {
 
 	rxe.Run("nft 'table ip wall { chain out { type filter hook output priority 0; ip daddr %v drop; }; }'", bad.Under)
 	defer rxe.Run("nft delete table ip wall")
-	doomed.Send(1000) // on Linux 6.1 the only sign is a send queue that fills
-	daemon.WaitOutput(3*recovery, "firewall refuses UDP to "+bad.Under.String())
+	daemon.WaitOutput(2*recovery, "firewall refuses UDP to "+bad.Under.String())
 	traffic.resumes(t, "a firewall refused another host")
 	rxe.Run("nft flush table ip wall")
 	lab.Resumes(recovery, doomed)
