@@ -6,10 +6,11 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-// CRC32 extends an IEEE CRC-32 over b. Package crc32 multiplies 128 bits at a time, or 512 with AVX-512,
-// and leaves short inputs and ragged ends to a table. This takes 256 bits, and any length from 16 bytes.
+// CRC32 extends an IEEE CRC-32 over b. Package crc32 multiplies 128 bits at a time, and leaves short inputs
+// and ragged ends to a table. This takes 256 bits, and any length from 16 bytes. With AVX-512 package crc32
+// takes 512, which pays for its table only on the largest datagrams.
 func CRC32(crc uint32, b []byte) uint32 {
-	const shortest, shortestForAVX512 = 16, 1024
+	const shortest, shortestForAVX512 = 16, 3072
 	switch {
 	case len(b) == 0:
 		return crc
