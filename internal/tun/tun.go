@@ -35,6 +35,7 @@ func Create(name string, readers, writers int, offload bool) (_ *Device, err err
 		return nil, explain(name, err)
 	}
 	defer link.Fds[0].Close()
+	skipQdisc(link.Index)
 
 	d := &Device{Index: link.Index}
 	for i := range readers + writers {
@@ -50,6 +51,14 @@ func Create(name string, readers, writers int, offload bool) (_ *Device, err err
 		d.setOffloads(0)
 	}
 	return d, nil
+}
+
+// skipQdisc spares each packet the default queueing discipline, which would never hold one: a TUN has queues
+// of its own, and drops when they are full. A kernel that refuses is only a little slower.
+func skipQdisc(index int) {
+	_ = netlink.QdiscReplace(&netlink.GenericQdisc{
+		QdiscType: "noqueue", QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Parent: netlink.HANDLE_ROOT},
+	})
 }
 
 func (d *Device) addQueue(name string, reads bool) error {
