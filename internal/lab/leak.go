@@ -28,7 +28,7 @@ func (h *Host) RequireFlat(daemon *Process, before Footprint) Footprint {
 		return now.Descriptors <= before.Descriptors+2 && now.Goroutines <= before.Goroutines+2 &&
 			now.AddressHandles <= before.AddressHandles+2 && now.Threads <= before.Threads+8 && now.Resident <= before.Resident+16<<20
 	}); !ok {
-		h.t.Fatalf("%v leaks: it had %v, and has %v", h, before, now)
+		h.t.Fatalf("%v leaks: it has %v, want about %v", h, now, before)
 	}
 	return now
 }

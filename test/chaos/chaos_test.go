@@ -199,6 +199,8 @@ func (w *world) calm() {
 		allowed := *n.baseline
 		allowed.Descriptors += 64
 		allowed.AddressHandles += hosts
+		// A new daemon has yet to touch the heap that Go fills between collections.
+		allowed.Resident += 16 << 20
 		n.RequireFlat(n.daemon, allowed)
 	}
 }
