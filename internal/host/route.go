@@ -5,6 +5,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/goipoib/goipoib/internal/rtnl"
 )
 
 // Route is where on the link the kernel sends a packet.
@@ -32,20 +34,9 @@ func (l *Link) Route(src, dst netip.Addr) (Route, bool) {
 		routes, err := l.handle.RouteGetWithOptions(dst.AsSlice(), &query)
 		if err == nil && len(routes) > 0 && routes[0].LinkIndex == l.index {
 			return Route{
-				NextHop: nextHop(&routes[0], dst), Broadcast: routes[0].Type == unix.RTN_BROADCAST, Forced: query.OifIndex != 0,
+				NextHop: rtnl.NextHop(&routes[0], dst), Broadcast: routes[0].Type == unix.RTN_BROADCAST, Forced: query.OifIndex != 0,
 			}, true
 		}
 	}
 	return Route{}, false
-}
-
-func nextHop(route *netlink.Route, dst netip.Addr) netip.Addr {
-	gateway := route.Gw
-	if via, ok := route.Via.(*netlink.Via); ok {
-		gateway = via.Addr
-	}
-	if hop, ok := netip.AddrFromSlice(gateway); ok {
-		return hop.Unmap()
-	}
-	return dst
 }

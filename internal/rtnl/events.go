@@ -1,4 +1,4 @@
-// Package rtnl reports that the kernel's links, addresses or routes have changed.
+// Package rtnl asks the kernel about addresses and neighbours, and reports changes to links, addresses and routes.
 package rtnl
 
 import (

@@ -136,3 +136,18 @@ func TestUnreachableHostIsReported(t *testing.T) {
 		})
 	}
 }
+
+// The kernel reorders what two threads send while it resolves an underlay address. That is a race, so try often.
+func TestFirstBurstIsInOrderWhenTheUnderlayMustResolveToo(t *testing.T) {
+	t.Parallel()
+	l := newLab(t, 2)
+	b := up(t, l.Hosts[1])
+	for range 40 {
+		l.Hosts[0].IP("neigh flush dev eth0")
+		a := up(t, l.Hosts[0], "--tss", "2", "--disable", "udp-gso")
+		flow := a.Flow(b.Host, b.Over, lab.FlowOptions{Size: 1000, Ports: 8})
+		flow.Send(56)
+		flow.RequirePerfect()
+		a.daemon.Stop()
+	}
+}

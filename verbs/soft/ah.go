@@ -2,11 +2,16 @@ package soft
 
 import (
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/goipoib/goipoib/internal/rtnl"
 	"github.com/goipoib/goipoib/verbs"
 )
+
+// neighborWait is long for a live host's ARP reply, and short enough for a flood of dead ones to delay nobody.
+const neighborWait = 10 * time.Millisecond
 
 // addressHandle holds what sendmsg needs, ready made.
 type addressHandle struct {
@@ -20,6 +25,11 @@ func (d *device) CreateAH(route verbs.Route) (verbs.AH, error) {
 	if route.GID.Addr().Is4() != d.ipv4 {
 		return nil, fmt.Errorf("%v cannot reach %v: hosts must agree on IPv4 or IPv6 for the underlay; see --gid",
 			d.gid.Addr(), route.GID.Addr())
+	}
+	// The first sends come in a burst. If the kernel had to queue them for ARP, it would drop some, and let
+	// later ones overtake the rest.
+	if !route.GID.IsMulticast() {
+		rtnl.AwaitNeighbor(d.ifindex, d.gid.Addr(), route.GID.Addr(), neighborWait)
 	}
 	return &addressHandle{
 		device:  d,
