@@ -59,12 +59,7 @@ func (f *Fabric) KillSM() {
 // FreezeSM stops OpenSM in its tracks. Requests wait for it until it is thawed.
 func (f *Fabric) FreezeSM() (thaw func()) {
 	f.t.Helper()
-	f.sm.Signal(unix.SIGSTOP)
-	// This waits for every thread to stop, and leaves the process to be reaped by its owner.
-	if err := unix.Waitid(unix.P_PID, f.sm.PID(), new(unix.Siginfo), unix.WSTOPPED|unix.WNOWAIT, nil); err != nil {
-		f.t.Fatal(err)
-	}
-	return func() { f.sm.Signal(unix.SIGCONT) }
+	return f.sm.Pause()
 }
 
 // Repartition replaces partitions.conf, and waits until OpenSM has applied it.

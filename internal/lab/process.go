@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Process is a program running in a host. T's clean-up ends it and its children.
@@ -138,6 +140,16 @@ func (p *Process) Signal(signal syscall.Signal) {
 	if err := p.cmd.Process.Signal(signal); err != nil {
 		p.t.Fatalf("signalling %v: %v", p.cmd, err)
 	}
+}
+
+// Pause returns once every thread has stopped, which is some time after SIGSTOP is sent.
+func (p *Process) Pause() (resume func()) {
+	p.t.Helper()
+	p.Signal(unix.SIGSTOP)
+	if err := unix.Waitid(unix.P_PID, p.PID(), nil, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil); err != nil {
+		p.t.Fatalf("pausing %v: %v", p.cmd, err)
+	}
+	return func() { p.Signal(unix.SIGCONT) }
 }
 
 // Wait returns its exit status, or -1 if a signal ended it. It must end within the limit.

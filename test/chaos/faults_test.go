@@ -3,7 +3,6 @@ package chaos
 import (
 	"fmt"
 	"net/netip"
-	"syscall"
 	"time"
 
 	"github.com/goipoib/goipoib/internal/lab"
@@ -76,8 +75,7 @@ var faults = []fault{
 		return func() { s.close(); undo() }
 	}},
 	{name: "stopped", longest: 5 * time.Second, limit: time.Second, begin: func(_ *world, n *node) func() {
-		n.daemon.Signal(syscall.SIGSTOP)
-		return func() { n.daemon.Signal(syscall.SIGCONT) }
+		return n.daemon.Pause()
 	}},
 	{name: "1% of every harm", longest: 3 * time.Second, limit: time.Second, disorders: true, begin: func(w *world, n *node) func() {
 		return w.Impair(n.Host)

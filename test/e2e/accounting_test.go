@@ -1,17 +1,12 @@
 package e2e
 
 import (
-	"syscall"
 	"testing"
 
 	"github.com/goipoib/goipoib/internal/lab"
 )
 
 func TestSentIsDeliveredPlusDropped(t *testing.T) {
-	pause := func(n *node) func() {
-		n.daemon.Signal(syscall.SIGSTOP)
-		return func() { n.daemon.Signal(syscall.SIGCONT) }
-	}
 	for name, c := range map[string]struct {
 		flags  []string
 		fault  func(a, b *node) (undo func())
@@ -19,9 +14,9 @@ func TestSentIsDeliveredPlusDropped(t *testing.T) {
 	}{
 		"flood":           {fault: func(_, _ *node) func() { return func() {} }},
 		"through parents": {flags: []string{"--disable", "steering"}, fault: func(_, _ *node) func() { return func() {} }},
-		"sender stopped":  {fault: func(a, _ *node) func() { return pause(a) }, reason: "tun_full"},
+		"sender stopped":  {fault: func(a, _ *node) func() { return a.daemon.Pause() }, reason: "tun_full"},
 		// The kernel counts datagrams that it has merged as one drop, so this sum is exact only without merging.
-		"receiver stopped": {flags: []string{"--disable", "udp-gro"}, fault: func(_, b *node) func() { return pause(b) }, reason: "socket_full"},
+		"receiver stopped": {flags: []string{"--disable", "udp-gro"}, fault: func(_, b *node) func() { return b.daemon.Pause() }, reason: "socket_full"},
 		// When two threads contend for a qdisc, recent kernels tell only one of them what it dropped.
 		"throttled": {flags: []string{"--tss", "1"}, reason: "congested", fault: func(a, _ *node) func() {
 			a.Run("tc qdisc add dev eth0 root tbf rate 20mbit burst 128k limit 256k")

@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"slices"
-	"syscall"
 	"testing"
 	"time"
 
@@ -176,9 +175,9 @@ func TestDaemonIsStoppedForFiveSeconds(t *testing.T) {
 	_, a, b := pair(t)
 	traffic := startTraffic(a, b)
 	time.Sleep(2 * time.Second) // so that the pause spans the time of the next probe
-	a.daemon.Signal(syscall.SIGSTOP)
+	resume := a.daemon.Pause()
 	time.Sleep(5 * time.Second)
-	a.daemon.Signal(syscall.SIGCONT)
+	resume()
 	t.Logf("back after %v", lab.Resumes(time.Second, traffic.flows...))
 	traffic.stream.RequireAlive()
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -103,10 +102,11 @@ func TestDepthsBoundTheQueues(t *testing.T) {
 	b.Transfer(a.Host, a.Over, 4<<20)
 	a.Transfer(b.Host, b.Over, 1<<20)
 	before := b.Metrics().Dropped("rx", "socket_full")
-	b.daemon.Signal(syscall.SIGSTOP)
+	sent := func() float64 { return a.Metrics().Sum("goipoib_ring_packets_total", "direction", "tx") }
+	resume, sentBefore := b.daemon.Pause(), sent()
 	a.Flow(b.Host, b.Over, lab.FlowOptions{Size: 4000}).Send(300) // the default depth holds them all
-	a.Run("ping -c1 -W0.3 %v || true", b.Over)
-	b.daemon.Signal(syscall.SIGCONT)
+	lab.Eventually(t, lab.Patience, "the burst has left", func() bool { return sent() >= sentBefore+300 })
+	resume()
 	b.waitDropped("rx", "socket_full", before+200)
 }
 

@@ -3,7 +3,6 @@ package operator_test
 import (
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/goipoib/goipoib/internal/lab"
@@ -57,9 +56,9 @@ func TestStoppedCaptureHoldsUpNoTraffic(t *testing.T) {
 	lab.Eventually(t, lab.Patience, "the capture has begun", func() bool {
 		return a.OK("ping -nqc1 -s1000 %v; test $(wc -c <%s) -gt 1000", b.Over, file)
 	})
-	capture.Signal(syscall.SIGSTOP)
+	resume := capture.Pause()
 	a.Transfer(b, b.Over, 64<<20)
-	capture.Signal(syscall.SIGCONT)
+	resume()
 	capture.Stop()
 	expect(t, capture.Output(), `, [1-9]\d* missed$`)
 }
