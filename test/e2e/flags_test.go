@@ -103,9 +103,13 @@ func TestDepthsBoundTheQueues(t *testing.T) {
 	a.Transfer(b.Host, b.Over, 1<<20)
 	before := b.Metrics().Dropped("rx", "socket_full")
 	sent := func() float64 { return a.Metrics().Sum("goipoib_ring_packets_total", "direction", "tx") }
-	resume, sentBefore := b.daemon.Pause(), sent()
-	a.Flow(b.Host, b.Over, lab.FlowOptions{Size: 4000}).Send(300) // the default depth holds them all
-	lab.Eventually(t, lab.Patience, "the burst has left", func() bool { return sent() >= sentBefore+300 })
+	flow, resume := a.Flow(b.Host, b.Over, lab.FlowOptions{Size: 4000}), b.daemon.Pause()
+	// The default depth holds all 300. They go in bursts that are small enough to wait for a route.
+	for range 6 {
+		want := sent() + 50
+		flow.Send(50)
+		lab.Eventually(t, lab.Patience, "a burst has left", func() bool { return sent() >= want })
+	}
 	resume()
 	b.waitDropped("rx", "socket_full", before+200)
 }
