@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -17,7 +18,7 @@ func testNetworking(t *testing.T) {
 	f := newFabric(t, lab.Options{Hosts: 2})
 	capture := f.Switch.Spawn("tcpdump", "-Z", "root", "-lnv", "-c", "6", "-i", f.rxe.Port(), "udp port 4791 and src "+f.rxe.Under.String())
 	capture.WaitOutput(lab.Patience, "listening")
-	f.up(t, "--tclass", "104")
+	daemon := f.up(t, "--tclass", "104")
 	for _, h := range []*lab.Host{f.rxe, f.Hosts[0], f.Hosts[1]} {
 		h.IP(fmt.Sprintf("addr add %v/64 dev gib0 nodad", h.Over6))
 	}
@@ -28,10 +29,19 @@ func testNetworking(t *testing.T) {
 		{"TrafficClass", func(t *testing.T, _, _, _ *lab.Host) { checkTrafficClass(t, capture) }},
 		{"IPv6", checkIPv6},
 		{"Gateway", checkGateway},
+		{"Rules", checkRules},
+		{"Multipath", checkMultipath},
+		{"Forwarding", checkForwarding},
+		{"Fragments", checkFragments},
+		{"Options", checkOptions},
+		{"ECN", checkECN},
+		{"VXLAN", checkVXLAN},
 		{"Broadcast", checkBroadcast},
 		{"Multicast", checkMulticast},
 		{"MovingAddress", checkMovingAddress},
+		{"Conflict", func(t *testing.T, rxe, _, b *lab.Host) { checkConflict(t, daemon, rxe, b) }},
 		{"Unreachable", checkUnreachable},
+		{"Radvd", checkRadvd},
 		{"Addresses", checkAddresses},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.run(t, f.rxe.For(t), f.Hosts[0].For(t), f.Hosts[1].For(t)) })
@@ -164,6 +174,18 @@ func checkMovingAddress(_ *testing.T, rxe, a, b *lab.Host) {
 		change(rxe, "add")
 		follow(a, rxe)
 	}
+}
+
+func checkConflict(t *testing.T, daemon *lab.Process, rxe, b *lab.Host) {
+	conflicts := func() float64 { return rxe.Metrics().Sum("goipoib_address_conflicts_total") }
+	before := conflicts()
+	for _, h := range []*lab.Host{rxe, b} {
+		h.IP("addr add 198.51.100.70/32 dev gib0")
+		defer h.IP("addr del 198.51.100.70/32 dev gib0")
+	}
+	lab.Eventually(t, recovery, "the conflict is counted, and logged with the other GID", func() bool {
+		return conflicts() > before && regexp.MustCompile(`conflict.*198\.51\.100\.70.*`+b.Under.String()).MatchString(daemon.Output())
+	})
 }
 
 func checkUnreachable(t *testing.T, rxe, _, _ *lab.Host) {

@@ -1,0 +1,74 @@
+package rxe
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/goipoib/goipoib/internal/lab"
+)
+
+// serveBehind makes each gateway answer for a network, so that a datagram shows which of them it went to.
+func serveBehind(network string, gateways ...*lab.Host) netip.Addr {
+	for _, gateway := range gateways {
+		gateway.IP("route add local " + network + " dev lo")
+	}
+	return netip.MustParsePrefix(network).Addr().Next()
+}
+
+func checkRules(_ *testing.T, rxe, a, b *lab.Host) {
+	to := serveBehind("10.7.0.0/24", a, b)
+	requireVia := func(gateway *lab.Host) {
+		flow := rxe.Flow(gateway, to, lab.FlowOptions{Source: rxe.Over})
+		defer flow.Start()()
+		lab.Resumes(recovery, flow)
+	}
+	rxe.IP(fmt.Sprint("route add 10.7.0.0/24 via ", a.Over), fmt.Sprint("route add 10.7.0.0/24 table 7 via ", b.Over))
+	for _, rule := range []string{fmt.Sprint("from ", rxe.Over), "to 10.7.0.0/24"} {
+		requireVia(a)
+		rxe.IP("rule add table 7 " + rule)
+		requireVia(b)
+		rxe.IP("rule del table 7 " + rule)
+	}
+}
+
+func checkMultipath(t *testing.T, rxe, a, b *lab.Host) {
+	to := serveBehind("10.8.0.0/16", a, b)
+	rxe.IP(fmt.Sprintf("route add 10.8.0.0/16 nexthop via %v nexthop via %v", a.Over, b.Over))
+	for _, gateway := range []*lab.Host{a, b} {
+		var flows []*lab.Flow
+		lab.Eventually(t, recovery, fmt.Sprint("some destination goes by ", gateway), func() bool {
+			to = to.Next()
+			flows = append(flows, rxe.Flow(gateway, to, lab.FlowOptions{}))
+			flows[len(flows)-1].Send(1)
+			return slices.ContainsFunc(flows, func(f *lab.Flow) bool { return f.Tally().Received > 0 })
+		})
+	}
+}
+
+// checkForwarding makes rxe the gateway of a host on a smaller link.
+func checkForwarding(t *testing.T, rxe, a, _ *lab.Host) {
+	far, addr := lab.Namespace(t), netip.MustParseAddr("10.9.0.2")
+	rxe.Sysctl("net/ipv4/ip_forward", "1")
+	t.Cleanup(func() { rxe.Sysctl("net/ipv4/ip_forward", "0") })
+	rxe.IP("link add lan0 mtu 1300 up type veth peer name lan0 netns "+far.Netns, "addr add 10.9.0.1/24 dev lan0")
+	far.IP("link set lan0 up", "addr add 10.9.0.2/24 dev lan0", "route add default via 10.9.0.1")
+	a.IP(fmt.Sprint("route add 10.9.0.0/24 via ", rxe.Over))
+	a.Transfer(far, addr, 256<<10)
+	far.Transfer(a, a.Over, 256<<10)
+}
+
+func checkRadvd(t *testing.T, rxe, a, _ *lab.Host) {
+	lab.Require(t, "radvd")
+	dir := t.TempDir()
+	must(t, os.WriteFile(dir+"/conf", []byte("interface gib0 { AdvSendAdvert on; prefix 2001:db8:4::/64 {}; };\n"), 0o600))
+	a.IP("addr add 2001:db8:4::1/64 dev gib0 nodad")
+	a.Spawn("radvd", "--nodaemon", "--logmethod", "stderr", "--config", dir+"/conf", "--pidfile", dir+"/pid")
+	lab.Eventually(t, lab.Patience, "rxe has an address and a default route", func() bool {
+		return slices.ContainsFunc(rxe.Addresses(lab.Interface), netip.MustParsePrefix("2001:db8:4::/64").Contains) &&
+			rxe.OK("ip -6 route show default dev gib0 | grep 'via fe80'")
+	})
+	rxe.Reach(recovery, netip.MustParseAddr("2001:db8:4::1"))
+}
