@@ -10,7 +10,7 @@ import (
 	"github.com/goipoib/goipoib/verbs"
 )
 
-// neighborWait is long for a live host's ARP reply, and short enough for a flood of dead ones to delay nobody.
+// neighborWait is long for a live host's ARP reply, and short, because handles for dead hosts can queue before it.
 const neighborWait = 10 * time.Millisecond
 
 // addressHandle holds what sendmsg needs, ready made.
